@@ -1,0 +1,1 @@
+"""Settings, team scopes, and everything that knows how a broker stores tasks."""

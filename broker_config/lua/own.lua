@@ -1,0 +1,121 @@
+-- An executor's one round trip: acknowledge, publish, cancel, and collect the news of its attempts.
+
+local reader = request.reader
+local open_key, news_key = P .. 'open:' .. reader, P .. 'news:' .. reader
+
+local function acknowledge()
+  for _, item in ipairs(request.output_read) do
+    local id, upto = item[1], item[2]
+    local was = call('HMGET', attempt_key(id), 'first', 'reader')
+    local first, bytes = tonumber(was[1]) or 0, 0
+    if was[2] == reader and upto > first then
+      for _, chunk in ipairs(call('LPOP', P .. 'output:' .. id, upto - first) or {}) do bytes = bytes + #chunk end
+      call('HSET', attempt_key(id), 'first', upto)
+      count_output(id, 0 - bytes)
+    end
+  end
+  for _, id in ipairs(request.retire) do
+    retire(id)
+    call('SREM', open_key, id)
+  end
+end
+
+-- Become the reader of an attempt that the broker knows. Returns false if it knows none.
+local function follow(id, fence)
+  local key = attempt_key(id)
+  local was = call('HMGET', key, 'state', 'fence', 'outcome', 'first', 'reader')
+  if not was[1] or (was[1] == 'done' and not was[3]) then return false end
+  if fence >= (tonumber(was[2]) or 0) then
+    if was[5] and was[5] ~= reader then call('SREM', P .. 'open:' .. was[5], id) end
+    call('HSET', key, 'reader', reader, 'fence', fence, 'read', was[4] or 0)
+    call('SADD', open_key, id)
+    if was[1] ~= 'queued' then tell_reader(reader, id, false) end
+  end
+  return true
+end
+
+local function find()
+  local unknown = {}
+  for _, item in ipairs(request.find) do
+    if not follow(item[1], item[2]) then table.insert(unknown, item[1]) end
+  end
+  return unknown
+end
+
+local function publish()
+  local checked, refusals = {}, {}
+  for _, item in ipairs(request.publish) do
+    local id, fence, queue, band, lost, redeliver = unpack(item)
+    local message, key = blob(), attempt_key(id)
+    if checked[queue] == nil then checked[queue] = reserve_queue(queue) or false end
+    if checked[queue] then
+      table.insert(refusals, {id, queue, checked[queue]})
+    elseif not full and not follow(id, fence) then
+      local list = request.prefix .. queue .. BANDS[band / 3 + 1]
+      call('DEL', key)
+      call('HSET', key, 'state', 'queued', 'reader', reader, 'fence', fence, 'queue', queue, 'list', list,
+        'since', int(now), 'lost', lost)
+      call('SADD', open_key, id)
+      if lost > (redeliver and request.max_redeliveries or 0) then
+        close_as_lost(id, lost)
+      else
+        call('LPUSH', list, message)
+        ring('queue:' .. queue)
+      end
+    end
+  end
+  return refusals
+end
+
+local function cancel_all()
+  for _, item in ipairs(request.cancel) do
+    local id, message = item[1], blob()
+    local was = call('HMGET', attempt_key(id), 'list', 'queue')
+    if cancel(id) == 'queued' and call('LREM', was[1], -1, message) == 0 then
+      call('LREM', P .. 'suspects:' .. was[2], -1, message)
+    end
+    if item[3] then follow(id, item[2]) end
+  end
+end
+
+local function collect()
+  local news, budget = {}, request.budget
+  call('DEL', P .. 'bell:reader:' .. reader)
+  for _, id in ipairs(budget > 0 and call('ZRANGE', news_key, 0, 1999) or {}) do
+    local key = attempt_key(id)
+    local was = call('HMGET', key, 'state', 'worker', 'delivery', 'outcome', 'first', 'read', 'reader')
+    local first, read, chunks = tonumber(was[5]) or 0, tonumber(was[6]) or 0, {}
+    if was[7] == reader then
+      while budget > 0 do
+        local chunk = call('LINDEX', P .. 'output:' .. id, read - first + #chunks)
+        if not chunk then break end
+        budget = budget - #chunk
+        table.insert(chunks, chunk)
+      end
+      if #chunks > 0 then call('HSET', key, 'read', read + #chunks) end
+      -- An outcome waits until all its output has gone before it.
+      local outcome = budget > 0 and was[4]
+      table.insert(news, {id, was[1] == 'running' and was[2], tonumber(was[3]) or 0, outcome, chunks, read + #chunks})
+      if budget <= 0 then break end
+      budget = budget - (outcome and #outcome or 0)
+    end
+    call('ZREM', news_key, id)
+    if budget <= 0 then break end
+  end
+  return news
+end
+
+if request.epoch ~= epoch or now > request.deadline then return reply() end
+acknowledge()
+local unknown = find()
+local refusals = publish()
+cancel_all()
+local workers = false
+if request.chores then
+  do_chores()
+  workers = call('HVALS', P .. 'worker-info')
+end
+call('PEXPIRE', open_key, request.retention)
+local news = collect()
+local open = request.list_open and call('SMEMBERS', open_key)
+return reply(news, call('EXISTS', news_key), unknown, refusals, full and 1 or 0, workers, open)

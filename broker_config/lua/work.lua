@@ -1,0 +1,154 @@
+-- A worker's one round trip: renew its lease, ship output, settle, hand back, and claim for its free slots.
+
+local session = request.session
+local MAX_SET_ASIDE, MAX_POPS, MAX_CLAIMED_BYTES = 1000, 2000, 8 * 1024 * 1024
+
+local function renew()
+  call('ZADD', P .. 'workers', int(now + request.lease), session)
+end
+
+local function owns(id, delivery)
+  local was = call('HMGET', attempt_key(id), 'state', 'session', 'delivery', 'reader', 'foreign')
+  return was[1] == 'running' and was[2] == session and tonumber(was[3]) == delivery, was[4], was[5]
+end
+
+local function ship_output()
+  for _, item in ipairs(request.output) do
+    local id, chunk = item[1], blob()
+    local mine, reader, foreign = owns(id, item[2])
+    if mine and not foreign then
+      call('RPUSH', P .. 'output:' .. id, chunk)
+      count_output(id, #chunk)
+      tell_reader(reader, id, true)
+    end
+  end
+end
+
+local function settle()
+  local refused = {}
+  for _, item in ipairs(request.settle) do
+    local id, outcome, record = item[1], blob(), request.with_records and blob()
+    if owns(id, item[2]) then
+      finish(id, outcome, item[3], item[4])
+      if record then store_result(id, record) end
+    else
+      table.insert(refused, id)
+    end
+  end
+  return refused
+end
+
+-- When the list is full, the oldest entry makes way.
+local function set_aside(message, queue, reason)
+  call('LPUSH', P .. 'set-aside', cjson.encode({queue = queue, reason = reason, at = now}) .. '\n' .. message)
+  call('LTRIM', P .. 'set-aside', 0, MAX_SET_ASIDE - 1)
+  call('PEXPIRE', P .. 'set-aside', request.retention)
+end
+
+local function hand_back()
+  for _, item in ipairs(request.reject) do
+    local id, reason = item[1], item[3]
+    if owns(id, item[2]) then
+      local was = call('HMGET', attempt_key(id), 'message', 'queue')
+      set_aside(was[1], was[2], reason)
+      close(id, 'failed', 'not_started', 'its message was set aside: ' .. reason)
+    end
+  end
+  for _, item in ipairs(request.hand_back) do
+    if owns(item[1], item[2]) then put_back(item[1], item[3]) end
+  end
+end
+
+local claims, unreadable, pops, bytes = {}, 0, 0, 0
+
+local function lease(message, queue, list)
+  local parsed, envelope = pcall(cjson.decode, message)
+  local headers = parsed and type(envelope) == 'table' and envelope.headers
+  local id = type(headers) == 'table' and headers.id
+  if type(id) ~= 'string' or #id == 0 or #id > 255 or string.find(id, '[^!-~]') then
+    unreadable = unreadable + 1
+    return set_aside(message, queue, 'expected a Celery message of protocol 2, with an id in its headers')
+  end
+  local key, foreign = attempt_key(id), headers.shunter == nil
+  local was = call('HMGET', key, 'state', 'delivery', 'lost', 'reader', 'list')
+  -- One of ours counts only while its record says that it is waiting: otherwise it is a leftover copy.
+  if was[1] ~= 'queued' and (was[1] or not foreign) then return end
+  local delivery, lost = math.max(now, (tonumber(was[2]) or 0) + 1), tonumber(was[3]) or 0
+  list = was[5] or list
+  call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
+    'queue', queue, 'list', list, 'message', message)
+  if foreign then call('HSET', key, 'foreign', 1) end
+  if request.once[headers.task or ''] then call('HSET', key, 'once', 1) end
+  call('SADD', P .. 'held:' .. session, id)
+  tell_reader(was[4], id, false)
+  bytes = bytes + #message
+  table.insert(claims, {id, delivery, queue, list, lost, foreign and 1 or 0, message})
+end
+
+local function has_room() return #claims < request.want and pops < MAX_POPS and bytes < MAX_CLAIMED_BYTES end
+
+local function take(queue, list)
+  local message = call('RPOP', list)
+  if message then
+    pops = pops + 1
+    lease(message, queue, list)
+  end
+  return message
+end
+
+-- Higher bands first; within a band, the queues take turns.
+local function claim(queues)
+  for _, queue in ipairs(request.take_suspect and queues or {}) do
+    while #claims == 0 and has_room() and take(queue, P .. 'suspects:' .. queue) do end
+  end
+  for _, band in ipairs(BANDS) do
+    local left = queues
+    while #left > 0 and has_room() do
+      local still = {}
+      for _, queue in ipairs(left) do
+        if has_room() and take(queue, request.prefix .. queue .. band) then table.insert(still, queue) end
+      end
+      left = still
+    end
+  end
+end
+
+local function open_queues()
+  local paused, open = {}, {}
+  for _, queue in ipairs(call('SMEMBERS', P .. 'paused')) do paused[queue] = true end
+  for _, queue in ipairs(now >= hold and request.queues or {}) do
+    if not paused[queue] and has_work(queue) then table.insert(open, queue) end
+  end
+  return open
+end
+
+if request.epoch ~= epoch or tonumber(call('HGET', P .. 'worker-turn', session)) ~= request.turn then return reply() end
+renew()
+ship_output()
+local refused = settle()
+hand_back()
+for _, id in ipairs(request.cancel) do
+  if call('HGET', attempt_key(id), 'state') ~= 'running' then cancel(id) end
+end
+
+local refusals = {}
+if request.info then
+  call('HSET', P .. 'worker-info', session, request.info)
+  for _, queue in ipairs(request.reserve) do
+    local why = reserve_queue(queue)
+    if why then table.insert(refusals, {queue, why}) end
+  end
+  do_chores()
+end
+
+local open = #refusals == 0 and open_queues() or {}
+claim(open)
+-- This worker took the token that would have woken another, so it passes it on if it leaves work behind.
+for _, queue in ipairs(open) do
+  if queue == request.woken_by and not has_room() and has_work(queue) then ring('queue:' .. queue) end
+end
+
+local notices = call('LPOP', P .. 'notices:' .. session, 10000) or {}
+if request.leave then end_session(session, false) end
+local congested = full or (tonumber(state[5]) or 0) > request.output_limit
+return reply(claims, has_room() and 0 or 1, refused, notices, congested and 1 or 0, refusals, unreadable)

@@ -1,0 +1,1 @@
+"""Every setting, declared once. Validation and docs/settings.md come from these modules."""

@@ -1,0 +1,3 @@
+from shunter.cli.main import main
+
+raise SystemExit(main())
