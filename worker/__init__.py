@@ -1,0 +1,1 @@
+"""The supervisor, which gives each attempt a process of its own, and the Celery worker around it."""

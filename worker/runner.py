@@ -1,0 +1,219 @@
+"""Run attempts under a supervisor process. LocalExecutor and the Celery worker both use this."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from shunter.broker_config.options import celery, core
+from shunter.broker_config.settings import Settings
+from shunter.sdk.outcome import STREAMS, Chunk, Outcome
+from shunter.sdk.task import Attempt
+from shunter.worker import protocol, strays, system
+from shunter.worker.environment import task_environment
+from shunter.worker.output import Cursor, delete_old_files
+from shunter.worker.verdict import judge
+
+_SWEEP_INTERVAL = 3600
+_RESTART_PAUSE = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """One start of an attempt."""
+
+    key: int
+    attempt: Attempt
+    delivery: int
+    spool: str
+    pid: int | None = None
+    cursors: tuple[Cursor, ...] = ()
+    outcome: Outcome | None = None
+    bytes_in_memory: int = 0
+
+    @property
+    def has_unshipped_output(self) -> bool:
+        return any(cursor.unshipped for cursor in self.cursors)
+
+    def rewind_output(self) -> None:
+        for cursor in self.cursors:
+            cursor.rewind()
+
+    def discard_output(self) -> None:
+        for cursor in self.cursors:
+            cursor.discard()
+
+
+class Shipment:
+    """Output to send in one go, and the ended jobs that it completes. Nothing counts as sent until `commit`."""
+
+    def __init__(self, jobs: Iterable[Job], budget: int, hurry: bool = False) -> None:
+        self.chunks: list[Chunk] = []
+        self.complete: list[Job] = []
+        self._cursors: list[Cursor] = []
+        for job in jobs:
+            complete = job.outcome is not None
+            for cursor in job.cursors:
+                # Without a budget only the ends of ended tasks go, so that they can be settled.
+                last_piece = cursor.captured is not None and (hurry or not cursor.in_file)
+                if cursor.unshipped and (budget > 0 or last_piece) and (chunk := cursor.peek(hurry)):
+                    self.chunks.append(chunk)
+                    self._cursors.append(cursor)
+                    budget -= len(chunk.data)
+                    complete &= cursor.is_last(chunk)
+                elif cursor.unshipped:
+                    complete = False
+            if complete:
+                self.complete.append(job)
+
+    def commit(self) -> None:
+        for cursor, chunk in zip(self._cursors, self.chunks, strict=True):
+            cursor.advance(chunk)
+
+
+class Runner:
+    """For one thread. Orders wait for `flush`; call `receive` when `fileno` is readable."""
+
+    def __init__(
+        self, settings: Settings, name: str, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._name = name
+        self._environment = task_environment(settings) if environment is None else environment
+        self._setup = protocol.Setup(settings.get(core.KILL_GRACE), settings.get(core.OUTPUT_FILE_LIMIT), list(preload))
+        self._output_limit = settings.get(core.OUTPUT_LIMIT)
+        self._retention = settings.get(celery.RESULT_RETENTION)
+        self._spool = settings.state_dir("output")
+        self._next_sweep = 0.0
+        self._keys = itertools.count()
+        self._jobs: dict[int, Job] = {}
+        self._start_supervisor()
+
+    def _start_supervisor(self) -> None:
+        self._id = os.urandom(6).hex()
+        self._spool_prefix = f"{self._spool}/{self._id}"
+        self._orders: list[protocol.Order] = []
+        self._reports = protocol.Unframer[protocol.Report](protocol.Report)
+        self._socket, theirs = socket.socketpair()
+        arguments = [str(theirs.fileno()), msgspec.json.encode(self._setup).decode()]
+        with theirs:
+            # Its own session, so that it outlives a signal to the worker's group long enough to clean up.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shunter.worker.supervisor", *arguments],
+                env={**self._environment, protocol.SUPERVISOR_VARIABLE: self._id},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def fileno(self) -> int:
+        """It changes when the supervisor is replaced."""
+        return self._socket.fileno()
+
+    def __len__(self) -> int:
+        """The jobs whose processes have not ended."""
+        return len(self._jobs)
+
+    def start(self, attempt: Attempt, delivery: int) -> Job:
+        key, task = next(self._keys), attempt.task
+        job = self._jobs[key] = Job(key, attempt, delivery, f"{self._spool_prefix}-{key}")
+        env = task.env | {
+            protocol.ATTEMPT_VARIABLE: attempt.id,
+            "SHUNTER_RUN_ID": attempt.run,
+            "SHUNTER_TASK_ID": task.id or "",
+            "SHUNTER_ATTEMPT": str(attempt.number),
+            "SHUNTER_WORKER": self._name,
+        }
+        arguments = b"" if task.call is None else msgspec.json.encode((task.args, task.kwargs))
+        self._orders.append(
+            protocol.Start(key, task.command, task.call, arguments, env, task.cwd, task.timeout, job.spool)
+        )
+        return job
+
+    def stop(self, job: Job, with_signal: int = signal.SIGTERM) -> None:
+        """Signal all its processes, and kill those that remain after the grace. It ends as cancelled."""
+        if job.outcome is None:
+            self._orders.append(protocol.Stop(job.key, int(with_signal), self._setup.kill_grace))
+
+    def flush(self) -> None:
+        if self._orders:
+            with suppress(ConnectionError):  # `receive` will find that it has died.
+                self._socket.sendall(protocol.frame(self._orders))
+            self._orders.clear()
+            if time.monotonic() > self._next_sweep:
+                self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
+                delete_old_files(self._spool, self._retention)
+
+    def receive(self) -> list[Job]:
+        """The jobs that ended or wrote output. If the supervisor died, all have ended as `worker_lost`."""
+        try:
+            data = self._socket.recv(1 << 18, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            data = b""
+        if not data:
+            return self._replace_supervisor()
+        return [job for report in self._reports.feed(data) if (job := self._apply(report))]
+
+    def _apply(self, report: protocol.Report) -> Job | None:
+        job = self._jobs[report.job]
+        if isinstance(report, protocol.Progress):
+            job.pid = report.pid
+            if not any(report.sizes):
+                return None
+            for cursor, size in zip(self._cursors(job), report.sizes, strict=True):
+                cursor.in_file = size
+            return job
+        del self._jobs[job.key]
+        job.outcome = judge(job.attempt, report, self._name, job.delivery)
+        job.bytes_in_memory = len(report.said)
+        if report.output:
+            for cursor, captured in zip(self._cursors(job), report.output, strict=True):
+                cursor.end(captured)
+                job.bytes_in_memory += len(captured.tail)
+        return job
+
+    def _cursors(self, job: Job) -> tuple[Cursor, ...]:
+        if not job.cursors:
+            job.cursors = tuple(
+                Cursor(job.attempt.id, job.delivery, stream, job.spool, self._output_limit) for stream in STREAMS
+            )
+        return job.cursors
+
+    def _replace_supervisor(self) -> list[Job]:
+        jobs = list(self._jobs.values())
+        self.close()
+        reason = "worker_lost: the process that supervised it was killed"
+        for job in jobs:
+            job.cursors = ()
+            job.outcome = Outcome(job.attempt.id, "failed", "worker_lost", reason, worker=self._name)
+            job.outcome.delivery = job.delivery
+        if self._process.returncode >= 0:
+            time.sleep(_RESTART_PAUSE)  # It failed by itself, and may again.
+        self._start_supervisor()
+        return jobs
+
+    def close(self) -> None:
+        """Kill whatever still runs."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # Even if a fork of this process holds a copy.
+        self._socket.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        if self._process.wait() != 0 or not system.LINUX:
+            strays.kill_survivors(self._id, {job.pid for job in self._jobs.values() if job.pid})
+        for job in self._jobs.values():
+            for cursor in self._cursors(job):
+                cursor.discard()
+        self._jobs.clear()
