@@ -1,0 +1,1 @@
+"""The metadata database, and the loop that drives the runs in it."""
