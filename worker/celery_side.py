@@ -5,13 +5,11 @@ Celery's loop stops whenever it reconnects, so it is given no part in claiming, 
 
 import logging
 import threading
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 from celery import signals
 from celery.concurrency.base import BasePool
-from celery.exceptions import WorkerShutdown
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from kombu import Queue
@@ -87,22 +85,21 @@ class CelerySide:
     def _show_load(self, **_: Any) -> None:
         """Celery's heartbeat and `stats` read these."""
         state.active_requests.clear()
-        state.active_requests.update(held.job for held in list(self._engine.held.values()))
+        state.active_requests.update(list(self._engine.held.values()))
         for name, count in dict(self._engine.started).items():
             state.total_count[name] = count
         state.all_total_count[0] = state.total_count.total()
 
     def reconnect(self) -> None:
         """The engine lost its connection. Celery's may be dead too, and would not notice while it only listens."""
-        self._interrupt(lambda: ConnectionResetError("the broker was away"))
+        self._controller.hub.call_soon(_drop_connection)
 
     def stop(self) -> None:
         state.should_stop = 0
-        self._interrupt(lambda: WorkerShutdown(0))
+        self._controller.hub.call_soon(lambda: None)  # Wakes it, to look at that.
         self._thread.join(_PATIENCE)
 
-    def _interrupt(self, error: Callable[[], BaseException]) -> None:
-        def throw() -> None:
-            raise error()
 
-        self._controller.hub.call_soon(throw)
+def _drop_connection() -> None:
+    if state.should_stop is None:
+        raise ConnectionResetError("the broker was away")

@@ -16,7 +16,7 @@ _FOREIGN_SECONDS = 60
 _REMEMBERED = 20_000
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Held:
     claim: Claim
     kind: Kind

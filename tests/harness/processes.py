@@ -70,10 +70,10 @@ class Process:
         return "running" if self.popen.poll() is None else "exited"
 
     def stdout(self):
-        return self.stdout_path.read_text(errors="replace")
+        return _read(self.stdout_path)
 
     def stderr(self):
-        return self.stderr_path.read_text(errors="replace")
+        return _read(self.stderr_path)
 
     def logs(self):
         return self.stdout() + self.stderr()
@@ -124,3 +124,7 @@ class Process:
         for process in below:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _read(path):
+    return path.read_text(errors="replace") if path.exists() else ""

@@ -1,0 +1,1 @@
+"""Shunter beside its peers, in one run: `python -m benchmarks [CASE ...]`."""

@@ -1,0 +1,1 @@
+"""Each function named `measure_<case>` here takes a fresh Site and yields Figures."""
