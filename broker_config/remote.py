@@ -1,0 +1,58 @@
+"""The sending end of Celery's remote control."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from shunter.broker_config import urls
+from shunter.broker_config.broker import Broker
+from shunter.broker_config.settings import Settings
+from shunter.sdk.errors import BrokerError
+
+_CONNECT_TIMEOUT = 3.0
+_WAIT_FOR_ANYONE = 1.0
+_WAIT_FOR_THOSE_NAMED = 5.0
+
+
+class Remote:
+    def __init__(self, app: Any, connection: Any) -> None:
+        self._app, self._connection = app, connection
+
+    def ask(self, command: str, workers: Sequence[str] | None = None, **arguments: Any) -> dict[str, Any]:
+        """The replies, by worker. By default all are asked."""
+        replies = self._app.control.broadcast(
+            command,
+            arguments,
+            destination=workers and list(workers),
+            connection=self._connection,
+            reply=True,
+            timeout=_WAIT_FOR_THOSE_NAMED if workers else _WAIT_FOR_ANYONE,
+        )
+        return {name: answer for reply in replies for name, answer in reply.items()}
+
+    def queue_length(self, queue: str) -> int:
+        with self._connection.channel() as channel:
+            try:
+                return int(channel.queue_declare(queue, passive=True).message_count)
+            except self._connection.channel_errors:
+                return 0  # Nobody has declared it yet.
+
+
+@contextmanager
+def remote_control(settings: Settings, broker: Broker) -> Iterator[Remote]:
+    """Raises BrokerError."""
+    from kombu.exceptions import KombuError
+
+    from shunter.broker_config.celery_app import make_app
+
+    with make_app(settings, broker) as app, app.connection(connect_timeout=_CONNECT_TIMEOUT) as connection:
+        try:
+            connection.ensure_connection(max_retries=len(urls.split_urls(broker.address.url)) - 1, interval_start=0)
+            yield Remote(app, connection)
+        except (KombuError, OSError, *connection.connection_errors, *connection.channel_errors) as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            for password in urls.passwords(broker.address.url):
+                cause = cause.replace(password, "***")
+            raise BrokerError(
+                f"cannot use the broker at {broker.address}: {cause}. Check that it is running, and the URL."
+            ) from None
