@@ -14,6 +14,7 @@ from shunter.broker_config.config_file import Sections, read_config
 from shunter.broker_config.locks import read_if_held
 from shunter.broker_config.option import Option, all_options
 from shunter.broker_config.options import celery, core
+from shunter.broker_config.team_names import check_team_name
 from shunter.sdk.errors import ShunterError, quote, suggest
 
 T = TypeVar("T")
@@ -57,6 +58,8 @@ class Settings:
             raise ShunterError(
                 f"the team {quote(team)} was named, but teams are off. Set [core] multi_team = True, or name no team."
             )
+        if team is not None:
+            check_team_name(team)
         return replace(self, team=team)
 
     def get(self, option: Option[T]) -> T:
@@ -101,9 +104,9 @@ class Settings:
         return {key: found for key in plain if (found := self.lookup(section, key))}
 
     def _written(self, team: str | None, section: str, key: str) -> Found | None:
-        for variable in dict.fromkeys([name := variable_name(team, section, key), name.replace("-", "_")]):
-            if value := self.environ.get(variable, "").strip():
-                return Found(self._expand(value), f"${variable}")
+        variable = variable_name(team, section, key)
+        if value := self.environ.get(variable, "").strip():
+            return Found(self._expand(value), f"${variable}")
         if value := self.sections.get(section_name(team, section), {}).get(key, ""):
             return Found(self._expand(value), f"[{section_name(team, section)}] of {self.path}")
         return None

@@ -1,7 +1,8 @@
 """From a task's team and choice of executor to the instance that runs it."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -18,6 +19,21 @@ class Destination(NamedTuple):
     queue: str
 
 
+def read_line(settings: Settings) -> list[Entry]:
+    """The line's entries, checked as far as can be without the database and without importing a class."""
+    line = settings.get(core.EXECUTOR)
+    with _about_the_line(settings):
+        return parse_line(line)
+
+
+@contextmanager
+def _about_the_line(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except ShunterError as error:
+        raise ShunterError(f"{core.EXECUTOR} in {settings.find(core.EXECUTOR).source}: {error}") from None
+
+
 class Executors:
     """The executors of the `[core] executor` line. Each is started when it is first needed."""
 
@@ -28,12 +44,9 @@ class Executors:
         self._destinations: dict[tuple[str | None, str | None, str | None], Destination] = {}
         self._lock = threading.Lock()
         self.on_news: Callable[[], None] = lambda: None
-        found = self._settings.find(core.EXECUTOR)
-        try:
-            self.entries = parse_line(found.value)
+        self.entries = read_line(settings)
+        with _about_the_line(settings):
             self._check_entries()
-        except ShunterError as error:
-            raise ShunterError(f"{core.EXECUTOR} in {found.source}: {error}") from None
 
     def _check_entries(self) -> None:
         for entry in self.entries:

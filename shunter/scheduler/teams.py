@@ -1,11 +1,73 @@
 """The teams in the metadata database."""
 
+import json
+import time
+from collections.abc import Collection, Iterator
+
 import sqlalchemy as sql
 
+from shunter.broker_config.options import core
+from shunter.broker_config.settings import Settings
+from shunter.broker_config.team_names import check_team_name
+from shunter.executor.routing import read_line
+from shunter.scheduler import states
 from shunter.scheduler.database import Database
-from shunter.scheduler.tables import teams
+from shunter.scheduler.tables import runs, teams
+from shunter.sdk.errors import ShunterError, quote, suggest
+
+_RUNS_NAMED = 5
 
 
 def list_teams(database: Database) -> list[str]:
     with database.read() as connection:
-        return list(connection.scalars(sql.select(teams.c.name).order_by(teams.c.name)))
+        return sorted(connection.scalars(sql.select(teams.c.name)))
+
+
+def create_teams(database: Database, names: Collection[str]) -> list[str]:
+    """Returns those that are new."""
+    for name in names:
+        check_team_name(name, new=True)
+    return [name for name in names if _insert(database, name)]
+
+
+def _insert(database: Database, name: str) -> bool:
+    try:
+        with database.write() as connection:
+            connection.execute(teams.insert().values(name=name, created_at=time.time()))
+    except sql.exc.IntegrityError:
+        return False
+    return True
+
+
+def delete_team(database: Database, settings: Settings, name: str) -> None:
+    """Refused while anything needs the team. Its finished runs stay."""
+    if name not in (known := list_teams(database)):
+        raise ShunterError(f"there is no team {quote(name)}.{suggest(name, known)} See: shunter teams list")
+    uses = list(_uses_in_settings(settings, name))
+    with database.write() as connection:
+        connection.execute(teams.delete().where(teams.c.name == name))
+        if uses := [*uses, *_uses_in_runs(connection, name)]:
+            raise ShunterError(f"the team {name!r} is in use, and was not deleted. {' '.join(uses)}")
+
+
+def _uses_in_settings(settings: Settings, name: str) -> Iterator[str]:
+    if any(entry.team == name for entry in read_line(settings)):
+        yield f"Remove its block from {core.EXECUTOR} in {settings.find(core.EXECUTOR).source}."
+    if found := settings.lookup("dag_processor", "dag_bundle_config_list", per_team=False):
+        try:
+            bundles = [bundle["name"] for bundle in json.loads(found.value) if bundle.get("team_name") == name]
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise ShunterError(
+                f"[dag_processor] dag_bundle_config_list in {found.source}: expected a JSON list of bundles."
+            ) from None
+        for bundle in bundles:
+            yield f"Remove its bundle {quote(bundle)} from dag_bundle_config_list in {found.source}."
+
+
+def _uses_in_runs(connection: sql.Connection, name: str) -> Iterator[str]:
+    # A run whose loader died never became visible, so it cannot be cancelled.
+    loading = (runs.c.state == states.LOADING) & (runs.c.lease_until > time.time())
+    unfinished = sql.select(runs.c.id).where(runs.c.team == name, (runs.c.state == states.RUNNING) | loading)
+    if found := [str(run) for run in connection.scalars(unfinished.order_by(runs.c.id).limit(_RUNS_NAMED + 1))]:
+        listed = ", ".join(found[:_RUNS_NAMED]) + (" and more" if len(found) > _RUNS_NAMED else "")
+        yield f"It has unfinished runs ({listed}): let each end, or end it with `shunter cancel RUN`."
