@@ -46,7 +46,6 @@ class Request:
     #: How many bytes of news we can take.
     budget: int = 0
     chores: bool = False
-    list_open: bool = False
 
 
 @dataclass(slots=True)
@@ -62,8 +61,6 @@ class News:
     #: Redis is at maxmemory, and nothing was published.
     full: bool = False
     workers: list[WorkerInfo] | None = None
-    #: The attempts that the broker believes we have not acknowledged.
-    open: list[str] = field(default_factory=list)
 
 
 class Feed:
@@ -97,10 +94,9 @@ class Feed:
             "retire": request.retire,
             "budget": request.budget,
             "chores": request.chores,
-            "list_open": request.list_open,
         }
         blobs = messages + [encode_message(sent.kind, sent.attempt, sent.queue) for sent, _ in request.cancel]
-        rows, more, unknown, refusals, full, workers, still_open = self.link.call("own", arguments, blobs)
+        rows, more, unknown, refusals, full, workers = self.link.call("own", arguments, blobs)
         news = News(published=0 if full else len(publish), more=bool(more), full=bool(full))
         for raw_id, worker, delivery, outcome, chunks, upto in rows:
             if outcome:
@@ -114,7 +110,6 @@ class Feed:
             reason = explain_refusal(self.link.broker, queue.decode(), code)
             news.ended.append(Outcome(raw_id.decode(), "failed", "not_started", reason))
         news.unknown = [raw_id.decode() for raw_id in unknown]
-        news.open = [raw_id.decode() for raw_id in still_open or ()]
         news.workers = None if workers is None else [decode_worker(worker) for worker in workers]
         return news
 

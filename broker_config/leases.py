@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -39,7 +39,7 @@ class Leases:
     def add_events(self, events: list[Event]) -> None:
         self._link.events += events
 
-    def join(self, info: WorkerInfo, held: Sequence[Claim], unread: Sequence[Claim], read: Iterable[str]) -> Joined:
+    def join(self, info: WorkerInfo, held: Sequence[Claim], unread: Sequence[Claim]) -> Joined:
         refused = self._link.connect(info.queues)
         data_lost = self._joined_epoch not in (0, self._link.epoch)
         claims = [*held, *unread] if data_lost else held
@@ -49,7 +49,6 @@ class Leases:
             **self._session,
             "info": _encode(info).decode(),
             "data_lost": data_lost,
-            "finished": list(read) if data_lost else [],
             "held": [(c.id, c.delivery, c.queue, c.origin, c.lost, c.foreign, c.once) for c in claims],
         }
         lost, settled = self._link.call("join", request, [claim.message for claim in claims])

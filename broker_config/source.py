@@ -1,6 +1,6 @@
 """Where a worker gets its tasks and leaves their outcomes. Each kind of broker implements this."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -82,8 +82,8 @@ class Source(Protocol):
     @property
     def has_unsent_events(self) -> bool: ...
 
-    def join(self, info: WorkerInfo, held: Sequence[Claim], unread: Sequence[Claim], read: Iterable[str]) -> Joined:
-        """Connect. `held` are not settled; `unread` are, but their owners may not know; `read` are recent and safe."""
+    def join(self, info: WorkerInfo, held: Sequence[Claim], unread: Sequence[Claim]) -> Joined:
+        """Connect. `held` are not settled; `unread` are, but their owners may not know."""
 
     def exchange(self, turn: Turn) -> Answer: ...
 

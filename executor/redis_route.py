@@ -44,12 +44,10 @@ class RedisRoute:
         self._missing: dict[str, Sent] = {}
         self._to_cancel: dict[str, Sent] = {}
         self._per_queue: Counter[str] = Counter()
-        #: Reported or released: the broker keeps them, but not for us to retire yet.
-        self._handed_over: set[str] = set()
         self._to_retire: list[str] = []
         self._output_read: list[tuple[str, int]] = []
         self._epoch = 0
-        self._list_open = self._late = self._full = self._closing = False
+        self._late = self._full = self._closing = False
         self._failures = 0
         self._next_exchange = self._next_chores = self._not_before = 0.0
         self._thread = executor.start_thread(self._run, "shunter-route")
@@ -118,10 +116,10 @@ class RedisRoute:
         self._executor.report(Report(ended=cancelled_unstarted(unsent)))
 
     def _release(self, batch: list[Sent]) -> None:
-        self._handed_over.update(sent.attempt.id for sent in batch if self._forget(sent.attempt.id))
+        for sent in batch:
+            self._forget(sent.attempt.id)
 
     def _acknowledge(self, ended: list[str], output_read: list[tuple[str, int]], epoch: int) -> None:
-        self._handed_over.difference_update(ended)
         self._to_retire += ended
         if epoch == self._epoch:  # Otherwise the counts are of chunks that are gone.
             self._output_read += output_read
@@ -163,7 +161,7 @@ class RedisRoute:
         link = self._feed.link
         link.connect()
         if self._epoch not in (0, link.epoch):
-            self._output_read, self._list_open = [], True
+            self._output_read = []
         elif self._late:
             self._not_before = time.monotonic() + _THAW_PAUSE
         self._epoch, self._late = link.epoch, False
@@ -199,7 +197,7 @@ class RedisRoute:
         if chores:
             self._next_chores = now + self._broker.heartbeat
             self._review_missing()
-        request = Request(budget=min(self._executor.room, _NEWS_BUDGET), chores=chores, list_open=self._list_open)
+        request = Request(budget=min(self._executor.room, _NEWS_BUDGET), chores=chores)
         request.publish = list(islice(self._to_publish.values(), 1 if self._full else _BATCH))
         for sent in request.publish:
             sent.offered = True
@@ -232,14 +230,10 @@ class RedisRoute:
         for sent, _ in request.cancel:
             del self._to_cancel[sent.attempt.id]
         del self._to_retire[: len(request.retire)]
-        self._output_read, self._list_open = [], False
+        self._output_read = []
         for attempt in news.unknown:
             if not self._outstanding[attempt].cancelled:
                 self._consider_missing(self._outstanding[attempt])
-        # Stale data brought these back, though their outcomes are stored.
-        self._to_retire += [
-            each for each in news.open if each not in self._outstanding and each not in self._handed_over
-        ]
 
     def _pass_on(self, news: News) -> None:
         report = Report(notices=self._notices(news))
@@ -251,7 +245,6 @@ class RedisRoute:
         output_read = [each for each in news.output_read if each[0] in self._outstanding]
         report.ended = [outcome for outcome in news.ended if self._forget(outcome.attempt)]
         ended = [outcome.attempt for outcome in report.ended]
-        self._handed_over.update(ended)
         if ended or output_read:
             report.receipts.append(partial(self._soon, partial(self._acknowledge, ended, output_read, self._epoch)))
         self._executor.report(report)

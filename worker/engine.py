@@ -296,7 +296,7 @@ class Engine:
     def _join(self) -> None:
         unread = self._unread.all()
         claims = [held.claim for held in self.held.values()]
-        joined = self._source.join(self.info(), claims, [held.claim for held in unread], self._unread.read)
+        joined = self._source.join(self.info(), claims, [held.claim for held in unread])
         self.refused_queues, self._rejected = joined.refused_queues, []
         self._next_heartbeat = 0.0
         for attempt in joined.lost:

@@ -1,6 +1,7 @@
 """The environment that tasks start from: the worker's own, less our settings and credentials."""
 
 import re
+from string import Template
 
 from shunter.broker_config import urls
 from shunter.broker_config.option import all_options
@@ -16,7 +17,8 @@ def task_environment(settings: Settings) -> dict[str, str]:
     """A credential is often in a second variable too, such as REDIS_PASSWORD. That one goes as well."""
     written = _secret_values(settings)
     referenced = {name for value in written for name in _REFERENCE.findall(value)}
-    passwords = {password for value in [*written, *settings.fetched_values()] for password in urls.passwords(value)}
+    expanded = [Template(value).safe_substitute(settings.environ) for value in written]
+    passwords = {password for value in [*expanded, *settings.fetched_values()] for password in urls.passwords(value)}
     return {
         name: value
         for name, value in settings.environ.items()

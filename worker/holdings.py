@@ -1,7 +1,7 @@
 """What a worker holds: each attempt from its claim until its owner has read the outcome."""
 
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from shunter.broker_config.messages import Kind
@@ -13,7 +13,6 @@ _MAX_UNREAD = 20_000
 _MAX_UNREAD_BYTES = 32 << 20
 _UNREAD_SECONDS = 3600
 _FOREIGN_SECONDS = 60
-_REMEMBERED = 20_000
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -32,8 +31,6 @@ class Unread:
     def __init__(self) -> None:
         self._kept: OrderedDict[str, tuple[Held, int, float]] = OrderedDict()
         self._bytes = 0
-        #: The latest that need no keeping. A stale broker may think that they still have to run.
-        self.read: deque[str] = deque(maxlen=_REMEMBERED)
 
     def add(self, held: Held) -> None:
         size = len(held.claim.message) + held.job.bytes_in_memory
@@ -55,7 +52,6 @@ class Unread:
     def forget(self, attempt: str) -> None:
         if held := self.take(attempt):
             held.job.discard_output()
-            self.read.append(attempt)
 
     def expire(self, now: float) -> None:
         while self._kept and (oldest := next(iter(self._kept.values())))[2] < now:

@@ -3,13 +3,12 @@
 -- Beside kombu's queue lists and Celery's result records, the keys are, after `shunter:1:`
 --   broker             hash    epoch, server, tick, hold, calm, output
 --   attempt:<id>       hash    state (queued, running, done), queue, list, since, reader, fence, session, worker,
---                              delivery, message, lost, cancel, foreign, outcome, first, read
+--                              delivery, message, lost, cancel, foreign, once, outcome, first, read, epoch
 --   output:<id>        list    unread chunks; `unread` (hash) has their bytes by attempt
 --   workers            zset    session -> when its lease ends; `worker-info` and `worker-turn` (hashes) go with it
 --   held:<session>     set     the attempts that its lease covers
 --   notices:<session>  list    what it must hear: x<id> cancel, l<id> lost, r<id> read by its owner
 --   news:<reader>      zset    attempts that changed since the reader looked
---   open:<reader>      set     attempts that the reader has not acknowledged
 --   bell:<name>        list    one token, which wakes a queue's worker or a reader
 --   suspects:<queue>   list    messages on their last delivery
 --   queues             hash    queue -> [team, reserved until];  paused (set);  stats:<queue> (hash)
@@ -200,10 +199,10 @@ local function end_session(session, blame)
   alive[session] = false
 end
 
--- An attempt whose outcome is safe with its owner. If stale data brought it back to life, end it again.
+-- An attempt whose outcome is safe with its owner. If stale data brought it back to life, this ends it again.
 local function retire(id)
   local key = attempt_key(id)
-  local was = call('HMGET', key, 'state', 'session', 'reader')
+  local was = call('HMGET', key, 'state', 'session')
   if not was[1] then return end
   if was[1] ~= 'done' then
     if was[2] then call('SREM', P .. 'held:' .. was[2], id) end
@@ -211,7 +210,6 @@ local function retire(id)
     call('HSET', key, 'state', 'done')
   end
   tell_worker(was[2], (was[1] == 'done' and 'r' or 'l') .. id)
-  if was[3] then call('SREM', P .. 'open:' .. was[3], id) end
   drop_output(id)
   call('PEXPIRE', key, READ_TTL)
   call('PEXPIRE', result_key(id), READ_TTL)

@@ -9,11 +9,6 @@ call('HSET', P .. 'worker-turn', session, request.turn)
 call('ZADD', P .. 'workers', int(now + request.lease), session)
 call('HSET', P .. 'worker-info', session, request.info)
 
-for _, id in ipairs(request.finished) do
-  local found = call('HGET', attempt_key(id), 'state')
-  if found and found ~= 'done' then retire(id) end
-end
-
 local keep, lost, settled = {}, {}, {}
 for _, item in ipairs(request.held) do
   local id, delivery, queue, list, times_lost, foreign, once = unpack(item)
@@ -32,7 +27,7 @@ for _, item in ipairs(request.held) do
       call('LREM', was[6], -1, message)
     end
     call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
-      'queue', queue, 'list', list, 'message', message)
+      'queue', queue, 'list', list, 'message', message, 'epoch', int(epoch))
     call('HSETNX', key, 'lost', times_lost)
     if foreign then call('HSET', key, 'foreign', 1) end
     if once then call('HSET', key, 'once', 1) end

@@ -1,7 +1,7 @@
 -- An executor's one round trip: acknowledge, publish, cancel, and collect the news of its attempts.
 
 local reader = request.reader
-local open_key, news_key = P .. 'open:' .. reader, P .. 'news:' .. reader
+local news_key = P .. 'news:' .. reader
 
 local function acknowledge()
   for _, item in ipairs(request.output_read) do
@@ -14,21 +14,16 @@ local function acknowledge()
       count_output(id, 0 - bytes)
     end
   end
-  for _, id in ipairs(request.retire) do
-    retire(id)
-    call('SREM', open_key, id)
-  end
+  for _, id in ipairs(request.retire) do retire(id) end
 end
 
 -- Become the reader of an attempt that the broker knows. Returns false if it knows none.
 local function follow(id, fence)
   local key = attempt_key(id)
-  local was = call('HMGET', key, 'state', 'fence', 'outcome', 'first', 'reader')
+  local was = call('HMGET', key, 'state', 'fence', 'outcome', 'first')
   if not was[1] or (was[1] == 'done' and not was[3]) then return false end
   if fence >= (tonumber(was[2]) or 0) then
-    if was[5] and was[5] ~= reader then call('SREM', P .. 'open:' .. was[5], id) end
-    call('HSET', key, 'reader', reader, 'fence', fence, 'read', was[4] or 0)
-    call('SADD', open_key, id)
+    call('HSET', key, 'reader', reader, 'fence', fence, 'read', was[4] or 0, 'epoch', int(epoch))
     if was[1] ~= 'queued' then tell_reader(reader, id, false) end
   end
   return true
@@ -54,8 +49,7 @@ local function publish()
       local list = request.prefix .. queue .. BANDS[band / 3 + 1]
       call('DEL', key)
       call('HSET', key, 'state', 'queued', 'reader', reader, 'fence', fence, 'queue', queue, 'list', list,
-        'since', int(now), 'lost', lost)
-      call('SADD', open_key, id)
+        'since', int(now), 'lost', lost, 'epoch', int(epoch))
       if lost > (redeliver and request.max_redeliveries or 0) then
         close_as_lost(id, lost)
       else
@@ -115,7 +109,5 @@ if request.chores then
   do_chores()
   workers = call('HVALS', P .. 'worker-info')
 end
-call('PEXPIRE', open_key, request.retention)
 local news = collect()
-local open = request.list_open and call('SMEMBERS', open_key)
-return reply(news, call('EXISTS', news_key), unknown, refusals, full and 1 or 0, workers, open)
+return reply(news, call('EXISTS', news_key), unknown, refusals, full and 1 or 0, workers)

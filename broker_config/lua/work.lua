@@ -70,9 +70,12 @@ local function lease(message, queue, list)
     return set_aside(message, queue, 'expected a Celery message of protocol 2, with an id in its headers')
   end
   local key, foreign = attempt_key(id), headers.shunter == nil
-  local was = call('HMGET', key, 'state', 'delivery', 'lost', 'reader', 'list')
+  local was = call('HMGET', key, 'state', 'delivery', 'lost', 'reader', 'list', 'epoch')
   -- One of ours counts only while its record says that it is waiting: otherwise it is a leftover copy.
   if was[1] ~= 'queued' and (was[1] or not foreign) then return end
+  -- Stale data can bring back an attempt that has long finished. So after data may have been lost, one runs only if
+  -- its owner has asked for it since. An owner that comes later finds it unknown, and sends it again.
+  if not foreign and tonumber(was[6]) ~= epoch and not request.once[headers.task or ''] then return call('DEL', key) end
   local delivery, lost = math.max(now, (tonumber(was[2]) or 0) + 1), tonumber(was[3]) or 0
   list = was[5] or list
   call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),

@@ -9,7 +9,7 @@ from tests.harness.processes import free_port
 
 class _Connection:
     def __init__(self):
-        self.silent = False
+        self.silent = self.deaf = False
         self.doomed = False
         self.writers = []
 
@@ -26,7 +26,7 @@ class Proxy:
         #: While set, nothing passes either way, and nothing is closed.
         self.cut = False
         self.replies_lost = 0
-        self._lose_reply_to = None
+        self._lose_reply_to = self._cut_at = None
         self._connections = set()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", self.port))
@@ -45,6 +45,10 @@ class Proxy:
         """Once: the server gets a request that holds `request`, and its reply, which holds `reply`, is lost."""
         self._lose_reply_to = request, reply
 
+    def cut_at(self, request, delivered=False):
+        """Be cut at the first request that holds these bytes. If it is `delivered`, only the replies to it stop."""
+        self._cut_at = request, delivered
+
     async def _serve(self, reader, writer):
         connection = _Connection()
         connection.writers.append(writer)
@@ -60,7 +64,11 @@ class Proxy:
 
     async def _pass(self, connection, reader, writer, is_request):
         while data := await reader.read(1 << 16):
-            connection.silent |= self.cut
+            if self._cut_at and is_request and self._cut_at[0] in data:
+                # A request may come in several pieces, so only the replies stop.
+                connection.deaf, self.cut = self._cut_at[1], not self._cut_at[1]
+                self._cut_at = None
+            connection.silent |= self.cut or (connection.deaf and not is_request)
             if self._lose_reply_to and is_request:
                 connection.doomed = self._lose_reply_to[0] in data
             elif self._lose_reply_to and connection.doomed and self._lose_reply_to[1] in data:

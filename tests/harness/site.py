@@ -3,8 +3,10 @@
 import itertools
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from shunter.broker_config.settings import Settings, variable_name
@@ -46,6 +48,7 @@ class Site:
         #: With the project on the path, so that tasks can call `tests.functions`.
         self.env = {**inherited, "AIRFLOW_HOME": str(self.home), "PYTHONPATH": str(ROOT)}
         self.processes = []
+        self.closed = False
         self._numbers = itertools.count(1)
 
     def set(self, section, team=None, **values):
@@ -110,7 +113,21 @@ class Site:
         """Returns each task's JSON object, by id, in the order in which they ended."""
         return self.start_run(tasks, *arguments).finish(status, timeout)
 
+    def _database(self):
+        return closing(sqlite3.connect(self.home / "shunter" / "shunter.db", timeout=60, isolation_level=None))
+
+    def query(self, statement):
+        with self._database() as database:
+            return database.execute(statement).fetchall()
+
+    @contextmanager
+    def database_locked(self):
+        with self._database() as database:
+            database.execute("BEGIN IMMEDIATE")
+            yield
+
     def close(self):
+        self.closed = True
         for process in reversed(self.processes):
             process.teardown()
 
