@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from shunter.broker_config import urls
 from shunter.broker_config.options import core
 from shunter.broker_config.settings import Settings
-from shunter.scheduler import tables
+from shunter.scheduler import api_tables, tables
 from shunter.sdk.errors import ShunterError
 
 T = TypeVar("T")
@@ -23,6 +23,8 @@ _CLOCKS = {
     "mysql": "UNIX_TIMESTAMP(NOW(6))",
     "mariadb": "UNIX_TIMESTAMP(NOW(6))",
 }
+#: Every table. The two modules share it.
+metadata = api_tables.users.metadata
 _SCHEMA_LOCK = 0x5348554E
 _versions = sql.Table(tables.VERSION_TABLE, sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
 
@@ -83,7 +85,7 @@ class Database:
             found = _revision(connection)
             if found is None:
                 # The same tables as the migrations make, without the half second that importing Alembic takes.
-                tables.metadata.create_all(connection)
+                metadata.create_all(connection)
                 _versions.create(connection, checkfirst=True)
                 connection.execute(_versions.insert().values(version_num=tables.REVISION))
             elif found > tables.REVISION:

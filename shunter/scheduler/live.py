@@ -10,6 +10,7 @@ import sqlalchemy as sql
 
 from shunter.scheduler import logs, states
 from shunter.scheduler.database import Database
+from shunter.scheduler.grants import grant_for
 from shunter.scheduler.loading import decode_task
 from shunter.scheduler.ownership import Lease
 from shunter.scheduler.tables import tasks
@@ -165,4 +166,6 @@ class Run:
     def attempt(self, seq: int, number: int, task: Task) -> Attempt:
         """The id depends on nothing else, so an owner that repeats a step after a crash sends no second attempt."""
         lease = self.lease
-        return Attempt(f"{lease.token}-{seq}-{number}", task, str(lease.run), number, lease.team, lease.fence)
+        attempt_id = f"{lease.token}-{seq}-{number}"
+        grant = grant_for(lease.secret, attempt_id) if task.call else None
+        return Attempt(attempt_id, task, str(lease.run), number, lease.team, lease.fence, grant)

@@ -37,7 +37,11 @@ _DATABASE_PATIENCE = 60.0
 class Loop:
     """Any thread may call `add`, `cancel`, `seal` and `wake`. The rest is for the one that calls `turn`."""
 
-    def __init__(self, settings: Settings, database: Database, executors: Executors, observer: Observer) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, executors: Executors, observer: Observer, sends: bool = True
+    ) -> None:
+        """A loop that does not send only records outcomes and carries out cancels."""
+        self._sends = sends
         self.runs: dict[int, Run] = {}
         self._settings, self._database, self._executors, self._observer = settings, database, executors, observer
         self._lanes = Lanes(executors)
@@ -174,7 +178,9 @@ class Loop:
             step.record(self._report)
             for run in self.runs.values():
                 step.wake_retries(run)
-            if not self._cancelling:
+            if not self._sends:
+                self._lanes.changed.clear()
+            elif not self._cancelling:
                 step.dispatch()
             ended = [run for run in step.touched if not run.open and not run.unfinished]
             for run in ended:

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
@@ -25,6 +25,7 @@ class Lease:
     fence: int
     token: str
     team: str | None
+    secret: str = field(repr=False)
 
 
 class Owned(ShunterError):
@@ -36,12 +37,12 @@ class Owned(ShunterError):
 
 
 def create_run(database: Database, name: str, team: str | None, state: str = states.RUNNING) -> Lease:
-    token = os.urandom(8).hex()
+    token, secret = os.urandom(8).hex(), os.urandom(16).hex()
     row = {"token": token, "name": name, "team": team, "state": state, "created_at": time.time(), "cancel_requests": 0}
     with database.write() as connection:
-        inserted = connection.execute(runs.insert().values(**row, fence=1, **_held_by_us(database)))
+        inserted = connection.execute(runs.insert().values(**row, secret=secret, fence=1, **_held_by_us(database)))
     assert inserted.inserted_primary_key is not None
-    return Lease(inserted.inserted_primary_key[0], 1, token, team)
+    return Lease(inserted.inserted_primary_key[0], 1, token, team, secret)
 
 
 def take_over(database: Database, run: int) -> Lease:
@@ -54,12 +55,15 @@ def take_over(database: Database, run: int) -> Lease:
             unchanged = (runs.c.id == run) & (runs.c.fence == row.fence)
             taken = runs.update().where(unchanged).values(fence=row.fence + 1, **_held_by_us(database))
             if connection.execute(taken).rowcount:
-                return Lease(run, row.fence + 1, row.token, row.team)
+                return Lease(run, row.fence + 1, row.token, row.team, row.secret)
 
 
 def _held_by_us(database: Database) -> dict[str, object]:
-    owner = {"host": socket.gethostname(), "pid": os.getpid(), "pid_space": system.pid_space()}
-    return {"owner": json.dumps(owner), "lease_until": database.now + LEASE_SECONDS}
+    return {"owner": this_process(), "lease_until": database.now + LEASE_SECONDS}
+
+
+def this_process() -> str:
+    return json.dumps({"host": socket.gethostname(), "pid": os.getpid(), "pid_space": system.pid_space()})
 
 
 def describe_owner(owner: str) -> str:

@@ -7,10 +7,11 @@ import sqlalchemy as sql
 
 from shunter.executor.routing import Destination, Executors
 from shunter.scheduler import states
+from shunter.scheduler.api_tables import xcoms
 from shunter.scheduler.database import Database
 from shunter.scheduler.ownership import Lease
 from shunter.scheduler.states import Cancel
-from shunter.scheduler.tables import attempts, edges, output, runs, tasks
+from shunter.scheduler.tables import attempts, edges, output, runs, tasks, waits
 from shunter.sdk.errors import ShunterError, quote
 
 _DELETE_AT_ONCE = 2000
@@ -79,7 +80,7 @@ def delete_run(database: Database, run: int) -> None:
     for upto in range(_DELETE_AT_ONCE, last + _DELETE_AT_ONCE + 1, _DELETE_AT_ONCE):
         with database.write() as connection:
             connection.execute(edges.delete().where(edges.c.run_id == run, edges.c.downstream <= upto))
-            for table in (output, attempts, tasks):
+            for table in (output, attempts, xcoms, waits, tasks):
                 connection.execute(table.delete().where(table.c.run_id == run, table.c.seq <= upto))
     with database.write() as connection:
         connection.execute(runs.delete().where(runs.c.id == run))

@@ -5,6 +5,8 @@ from enum import IntEnum
 WAITING = "waiting"  # for the tasks that it comes after
 READY = "ready"  # for room in its queue's window
 RETRY = "retry"  # for its backoff to pass
+DEFERRED = "deferred"  # for a trigger
+AWAITING_INPUT = "awaiting_input"  # for a person
 QUEUED = "queued"
 RUNNING = "running"
 SUCCESS = "success"
@@ -13,12 +15,13 @@ CANCELLED = "cancelled"
 UPSTREAM_FAILED = "upstream_failed"
 
 #: No executor has an attempt of it.
-UNSENT = (WAITING, READY, RETRY)
+UNSENT = (WAITING, READY, RETRY, DEFERRED, AWAITING_INPUT)
 SENT = (QUEUED, RUNNING)
 UNFINISHED = UNSENT + SENT
 FINAL = (SUCCESS, FAILED, CANCELLED, UPSTREAM_FAILED)
 
 #: A run's states are this one, and RUNNING, SUCCESS, FAILED and CANCELLED.
+#: That of a Dag is QUEUED until a scheduler starts it.
 LOADING = "loading"
 
 

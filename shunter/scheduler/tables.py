@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, 
 from sqlalchemy.dialects import mysql
 
 #: The newest revision in migrations/versions.
-REVISION = "0001"
+REVISION = "0003"
 VERSION_TABLE = "shunter_alembic_version"
 
 metadata = MetaData()
@@ -31,9 +31,11 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     # Random, and part of each attempt's id, so that installations can share a broker.
     Column("token", String(32), nullable=False),
+    # The key from which its attempts' grants are made. It is never shown.
+    Column("secret", String(32), nullable=False),
     Column("name", Text, nullable=False),
     Column("team", Name),
-    # loading, running, success, failed or cancelled
+    # loading, queued, running, success, failed or cancelled
     Column("state", String(16), nullable=False),
     Column("created_at", Double, nullable=False),
     Column("ended_at", Double),
@@ -43,7 +45,18 @@ runs = Table(
     Column("lease_until", Double, nullable=False),
     # Rises with each request to cancel, which tells the owner to look for marked tasks.
     Column("cancel_requests", Integer, nullable=False),
-    Index("shunter_runs_by_state", "state"),
+    # The rest is for the run of a Dag, and is fixed when the run is made.
+    Column("dag_id", Name),
+    Column("dag_version", String(64)),
+    Column("bundle", Name),
+    Column("bundle_version", Name),
+    # The time in its schedule that it is for. None: it was triggered by hand.
+    Column("scheduled_for", Double),
+    # As JSON.
+    Column("params", Bytes),
+    Index("shunter_runs_by_state", "state", "dag_id"),
+    Index("shunter_runs_by_dag", "dag_id", "id"),
+    Index("shunter_runs_by_team", "team", "id"),
     sqlite_autoincrement=True,
 )
 
@@ -103,4 +116,91 @@ output = Table(
     Column("data", Bytes, nullable=False),
     # Why bytes are missing before this row.
     Column("cut", Text),
+)
+
+#: What a task waits for without a slot: a trigger, or a person. `number` is the attempt that began the wait.
+waits = Table(
+    "shunter_waits",
+    metadata,
+    *_key("run_id", "seq", "number"),
+    # The task's state while it waits: deferred or awaiting_input.
+    Column("kind", String(16), nullable=False),
+    # open; over, which the run's owner has yet to see; or closed.
+    Column("state", String(16), nullable=False),
+    Column("team", Name),
+    Column("queue", Name, nullable=False),
+    # A Wait, as JSON.
+    Column("spec", Bytes, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("deadline", Double),
+    # The component that runs its trigger.
+    Column("triggerer", String(32)),
+    # The trigger's payload or the answer, as JSON; or why there is none.
+    Column("event", Bytes),
+    Column("error", Text),
+    Column("answered_by", Text),
+    Index("shunter_waits_by_triggerer", "state", "kind", "triggerer"),
+    Index("shunter_waits_by_deadline", "state", "deadline"),
+)
+
+dags = Table(
+    "shunter_dags",
+    metadata,
+    Column("dag_id", Name, primary_key=True),
+    Column("bundle", Name, nullable=False),
+    Column("bundle_version", Name),
+    Column("team", Name),
+    Column("file", Text, nullable=False),
+    # active; broken, while its file has an error; or removed.
+    Column("state", String(16), nullable=False),
+    Column("paused", Integer, nullable=False),
+    Column("version", String(64), nullable=False),
+    Column("description", Text),
+    Column("task_count", Integer, nullable=False),
+    Column("max_active_runs", Integer, nullable=False),
+    # A Timetable, as JSON.
+    Column("timetable", Text, nullable=False),
+    Column("last_scheduled", Double),
+    Column("next_run", Double),
+    Column("parsed_at", Double, nullable=False),
+    Index("shunter_dags_by_next_run", "state", "paused", "next_run"),
+    Index("shunter_dags_by_bundle", "bundle"),
+)
+
+#: Each form that a Dag has had, for as long as the Dag or a run refers to it.
+dag_versions = Table(
+    "shunter_dag_versions",
+    metadata,
+    Column("digest", String(64), primary_key=True),
+    # A DagPlan, as JSON.
+    Column("plan", Bytes, nullable=False),
+    # Its file, in UTF-8.
+    Column("source", Bytes, nullable=False),
+)
+
+dag_errors = Table(
+    "shunter_dag_errors",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("bundle", Name, nullable=False),
+    Column("team", Name),
+    # Empty for a fault of the bundle itself.
+    Column("file", Text, nullable=False),
+    Column("line", Integer),
+    Column("message", Text, nullable=False),
+    Column("found_at", Double, nullable=False),
+    Index("shunter_dag_errors_by_bundle", "bundle"),
+)
+
+#: The schedulers, Dag processors and triggerers that are running.
+components = Table(
+    "shunter_components",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("kind", String(16), nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("alive_until", Double, nullable=False),
+    # A triggerer's filters. Its queues are joined by commas.
+    Column("team", Name),
+    Column("queues", Text),
 )

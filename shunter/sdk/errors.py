@@ -7,6 +7,10 @@ class ShunterError(Exception):
     """Bad usage, settings or input. The command line prints the message alone and exits with 2."""
 
 
+class NotFound(ShunterError):
+    """What was named does not exist, or is not the caller's to see."""
+
+
 class BrokerError(ShunterError):
     """A broker or result backend cannot be used just now. The message never holds a password."""
 

@@ -1,6 +1,6 @@
 """What an executor reports of an attempt: its start, its output and its end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 State = Literal["success", "failed", "cancelled"]
@@ -44,6 +44,25 @@ class RemoteError:
 
 
 @dataclass(slots=True)
+class Wait:
+    """What a Dag's task waits for: a trigger or, if it names none, a person's answer."""
+
+    #: A class path, or the name that a plugin gives to a class.
+    trigger: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    #: The Dag's file, if the trigger's class is in it.
+    file: str | None = None
+    question: str | None = None
+    #: None: any text.
+    options: list[str] | None = None
+    #: The answer when the time is up. Without one the task fails then.
+    default: str | None = None
+    timeout: float | None = None
+    #: More arguments for the function when it resumes. None: it does not resume, and the event is its result.
+    resume_with: dict[str, Any] | None = None
+
+
+@dataclass(slots=True)
 class Outcome:
     attempt: str
     state: State
@@ -58,3 +77,5 @@ class Outcome:
     error: RemoteError | None = None
     #: Bytes written to stdout and to stderr, those that were cut included.
     output_bytes: tuple[int, int] = (0, 0)
+    #: With success: the task is not done, but has given up its slot until this is over.
+    wait: Wait | None = None

@@ -12,6 +12,10 @@ MAX_TASK_BYTES = 1 << 20
 MAX_PRIORITY = 1_000_000
 MAX_RETRIES = 1000
 MAX_TIMEOUT = 366 * 86400
+#: The `call` of every task of a Dag.
+DAG_CALL = "shunter.sdk.runtime:run_task"
+#: Tells such a task where the worker has its bundle.
+BUNDLE_VARIABLE = "SHUNTER_BUNDLE_PATH"
 
 _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # A queue is a Redis key under its own name, so it must not be one that Celery or Shunter uses.
@@ -88,6 +92,8 @@ class Task:
     @property
     def label(self) -> str:
         """The function or program, without arguments, which may be secret."""
+        if self.call == DAG_CALL:
+            return f"{self.kwargs.get('dag')}.{self.kwargs.get('function')}"
         if isinstance(self.command, str):
             word = self.command.split(None, 1)[0]
             return "sh" if "=" in word else word[:MAX_NAME_LENGTH]
@@ -108,6 +114,10 @@ class Attempt:
     team: str | None = None
     #: Rises each time the run changes hands, so that a former owner cannot take its attempts back.
     fence: int = 0
+    #: Gets its worker a token for the Execution API. It reaches neither the task's process nor Flower.
+    grant: str | None = field(default=None, repr=False)
+    #: For a Dag's task: the name of its bundle, and the commit that its run is pinned to.
+    bundle: tuple[str, str | None] | None = None
 
 
 def check_name(name: str, what: str) -> None:
