@@ -10,6 +10,7 @@ from shunter.sdk.errors import ShunterError
 
 Sections = dict[str, dict[str, str]]
 MAX_FILE_BYTES = 4 << 20
+_EXECUTOR_LINE = re.compile(r"^([ \t]*)executor[ \t]*[=:]", re.MULTILINE | re.IGNORECASE)
 
 
 class _Parser(configparser.ConfigParser):
@@ -19,24 +20,38 @@ class _Parser(configparser.ConfigParser):
 
 def read_config(path: Path) -> Sections:
     parser = _Parser(interpolation=None, inline_comment_prefixes=("#",), default_section="\0")
+    text = _read_text(path)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ShunterError(f"{path}: a settings file may take {MAX_FILE_BYTES >> 20} MiB, and this one is larger.")
-        parser.read_string(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ShunterError(f"cannot read the settings file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ShunterError(f"{path}: expected UTF-8 text, found other bytes. Save the file as UTF-8.") from None
+        parser.read_string(text)
     except configparser.Error as error:
         raise ShunterError(f"{path}, {_explain(error)}") from None
+    _refuse_broken_wrap(path, text)
     sections: Sections = {}
     for name in parser.sections():
         section = "=".join(part.strip() for part in name.lower().split("="))
         values = sections.setdefault(section, {})
-        for key, value in parser.items(name):
-            _refuse_swallowed_line(path, name, key, value)
-            values[key if section.endswith(QUEUE_BROKERS_SECTION) else key.lower()] = _unquote(value.strip())
+        for written, value in parser.items(name):
+            key = written if section.endswith(QUEUE_BROKERS_SECTION) else written.lower()
+            if key in values:
+                raise ShunterError(f"{path}: [{section}] sets {key} twice. Keep one.")
+            _refuse_swallowed_line(path, section, key, value)
+            values[key] = _unquote(value.strip())
     return sections
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ShunterError(f"cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ShunterError(f"{path}: expected UTF-8 text, found other bytes. Save the file as UTF-8.")
+    if len(text) > MAX_FILE_BYTES:
+        raise ShunterError(f"{path}: a settings file may take {MAX_FILE_BYTES >> 20} MiB, and this one is larger.")
+    return text
 
 
 def _explain(error: configparser.Error) -> str:
@@ -51,9 +66,38 @@ def _explain(error: configparser.Error) -> str:
     return f"line {line}: expected `key = value`, a [section] or a # comment. Indent a line that continues a value."
 
 
+def _refuse_broken_wrap(path: Path, text: str) -> None:
+    """Two ways of wrapping the executor line would lose a team's block, and send its tasks to a global executor."""
+    start = _EXECUTOR_LINE.search(text)
+    if not start:
+        return
+    first = text.count("\n", 0, start.start()) + 1
+    before, *rest = text[start.start() :].split("\n")
+    before = before.partition("#")[0].strip()
+    for number, line in enumerate(rest, first + 1):
+        words = line.partition("#")[0].strip()
+        is_indented = len(line) - len(line.lstrip()) > len(start[1])
+        if is_indented and re.match(r";\s*[\w-]+\s*=", words) and not before.endswith(";"):
+            raise ShunterError(
+                f"{path}, line {number}: a line that begins with `;` is a comment, but this one looks like a team's "
+                "block. Move the `;` to the end of the line before, or use # for a comment."
+            )
+        if not words or words.startswith(";"):
+            continue
+        if not is_indented:
+            if re.match(r"[\w-]+\s*[=:].*Executor\b", words):
+                raise ShunterError(f"{path}, line {number}: this looks like the rest of [core] executor. Indent it.")
+            return
+        before = words
+
+
 def _refuse_swallowed_line(path: Path, section: str, key: str, value: str) -> None:
-    for name in re.findall(r"\n(\w+)\s*=", value):
-        if any(option.key == name.lower() for option in all_options()):
+    if "\n" not in value:
+        return
+    keys = {option.key for option in all_options() if option.section == section.rpartition("=")[2]}
+    for name in re.findall(r"\n(\w+)[ \t]*=", value):
+        # In the executor line, and in what is not ours to read, `name =` may be part of the value.
+        if name.lower().removesuffix("_cmd").removesuffix("_secret") in keys or key in keys - {"executor"}:
             raise ShunterError(
                 f"{path}: in [{section}], {name} is indented more than {key}, so it reads as part of that value. "
                 "Remove the indentation."

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, Generic, TypeVar
@@ -38,12 +39,13 @@ class Option(Generic[T]):
         return f"[{self.section}] {self.key}"
 
 
-def all_options() -> list[Option[Any]]:
+@cache
+def all_options() -> tuple[Option[Any], ...]:
     """Every option declared in the `options` package."""
     package = import_module("shunter.broker_config.options")
     modules = [import_module(f"{package.__name__}.{found.name}") for found in iter_modules(package.__path__)]
     options = {str(each): each for module in modules for each in vars(module).values() if isinstance(each, Option)}
-    return [options[name] for name in sorted(options)]
+    return tuple(options[name] for name in sorted(options))
 
 
 def whole_number(low: int, high: int = 1_000_000) -> Type[int]:
@@ -72,7 +74,7 @@ def _boolean(text: str) -> bool:
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])i?)?b?", text.lower())
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?)\s*(?:([kmg])i?)?b?", text.lower())
     if not match:
         raise ValueError("expected bytes, or a size such as 512KiB, 16MiB or 2GiB")
     return int(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
@@ -81,7 +83,7 @@ def _size(text: str) -> int:
 def _json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text or "{}")
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"expected a JSON object ({error})") from None
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object")

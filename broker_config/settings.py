@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from shunter.broker_config import urls
 from shunter.broker_config.config_file import Sections, read_config
 from shunter.broker_config.locks import read_if_held
-from shunter.broker_config.option import Option, all_options
+from shunter.broker_config.option import TEXT, Option, all_options
 from shunter.broker_config.options import celery, core
 from shunter.broker_config.team_names import check_team_name
 from shunter.sdk.errors import ShunterError, quote, suggest
@@ -21,6 +21,10 @@ T = TypeVar("T")
 DEFAULT = "default"
 STANDALONE = "shunter standalone"
 STANDALONE_FILE = "standalone.url"
+#: A key with one of these names a command, or a secret, that gives the value.
+SUFFIXES = ("_cmd", "_secret")
+#: The sections whose keys the user chooses.
+FREE_SECTIONS = (celery.TRANSPORT_SECTION, celery.QUEUE_BROKERS_SECTION)
 _COMMAND_TIMEOUT = 30
 
 
@@ -28,6 +32,8 @@ _COMMAND_TIMEOUT = 30
 class Found:
     value: str
     source: str
+    #: From a command or a secrets backend, and so never shown.
+    fetched: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +53,7 @@ class Settings:
         environ = dict(os.environ if environ is None else environ)
         home = Path(environ.get("AIRFLOW_HOME") or "~/airflow").expanduser().absolute()
         path = Path(config or environ.get("AIRFLOW_CONFIG") or home / "airflow.cfg").expanduser().absolute()
-        sections = read_config(path) if config or path.exists() else {}
+        sections = read_config(path) if config or os.path.exists(path) else {}
         settings = cls(environ, path, sections, home)
         if settings.is_set(core.EXECUTOR):
             return settings
@@ -70,8 +76,7 @@ class Settings:
             return option.type.parse(found.value)
         except ValueError as error:
             raise ShunterError(
-                f"{option}: {error}, found {quote(shown(option, found.value), 200)} "
-                f"in {found.source}. Correct it there."
+                f"{option}: {error}, found {quote(shown(option, found), 200)} in {found.source}. Correct it there."
             ) from None
 
     def find(self, option: Option[Any]) -> Found:
@@ -90,39 +95,52 @@ class Settings:
         """The first value that is set and not empty. A team never falls back to a global one."""
         place = (self.team if per_team else None, section, key)
         if place not in self._found:
-            self._found[place] = self._written(*place) or (None if place[0] else self._fetched(section, key))
+            self._found[place] = self._look_up(*place)
         return self._found[place]
+
+    def _look_up(self, team: str | None, section: str, key: str) -> Found | None:
+        # Any variable outranks the file, so that a `_CMD` variable replaces a value that the file spells out.
+        for read in (self._variable, self._in_file):
+            if found := read(team, section, key):
+                return found
+            if team is None and (command := read(None, section, f"{key}_cmd")):
+                return Found(_run_command(command.value, command.source, self.environ), command.source, fetched=True)
+            if team is None and section != "secrets" and (secret := read(None, section, f"{key}_secret")):
+                return Found(self._read_secret(secret.value, secret.source), secret.source, fetched=True)
+        return None
 
     def section(self, section: str) -> dict[str, Found]:
         """Every value of a section whose keys are free, such as the transport options."""
+        return {key: found for key in self.keys(section) if (found := self.lookup(section, key))}
+
+    def keys(self, section: str) -> list[str]:
+        """The keys that this scope sets in a section, without `_cmd` and `_secret`."""
         start = variable_name(self.team, section, "")
-        keys = {key.lower(): key for key in self.sections.get(section_name(self.team, section), {})}
-        for name in self.environ:
-            if name.startswith(start):
-                keys.setdefault(name[len(start) :].lower(), name[len(start) :].lower())
-        plain = sorted({re.sub(r"_(cmd|secret)$", "", key) for key in keys.values()})
-        return {key: found for key in plain if (found := self.lookup(section, key))}
+        written = dict(self.sections.get(section_name(self.team, section), {}))
+        in_file = {key.lower() for key in written}
+        for name, value in self.environ.items():
+            if name.startswith(start) and (key := name.removeprefix(start).lower()) not in in_file:
+                written[key] = value
+        # A queue may well be called top_secret. Its value is a URL, which no command or secret's name is.
+        return sorted({key if _is_url(self._expand(value)) else plain_key(key) for key, value in written.items()})
 
     def _written(self, team: str | None, section: str, key: str) -> Found | None:
-        variable = variable_name(team, section, key)
-        if value := self.environ.get(variable, "").strip():
-            return Found(self._expand(value), f"${variable}")
-        if value := self.sections.get(section_name(team, section), {}).get(key, ""):
-            return Found(self._expand(value), f"[{section_name(team, section)}] of {self.path}")
-        return None
+        return self._variable(team, section, key) or self._in_file(team, section, key)
+
+    def _variable(self, team: str | None, section: str, key: str) -> Found | None:
+        name = variable_name(team, section, key)
+        value = self.environ.get(name, "").strip()
+        return Found(self._expand(value), f"${name}") if value else None
+
+    def _in_file(self, team: str | None, section: str, key: str) -> Found | None:
+        name = section_name(team, section)
+        value = self.sections.get(name, {}).get(key)
+        which = f"{key} in " if key.endswith(SUFFIXES) else ""
+        return Found(self._expand(value), f"{which}[{name}] of {self.path}") if value else None
 
     def _expand(self, value: str) -> str:
-        expanded = re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda name: self.environ.get(name[1] or name[2], name[0]), value)
-        return os.path.expanduser(expanded)
-
-    def _fetched(self, section: str, key: str) -> Found | None:
-        if command := self._written(None, section, f"{key}_cmd"):
-            source = f"{key}_cmd in {command.source}"
-            return Found(_run_command(command.value, source, self.environ), source)
-        if section != "secrets" and (secret := self._written(None, section, f"{key}_secret")):
-            source = f"{key}_secret in {secret.source}"
-            return Found(self._read_secret(secret.value, source), source)
-        return None
+        known = {**self.environ, "AIRFLOW_HOME": str(self.home)} if "$" in value else {}
+        return os.path.expanduser(re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda at: known.get(at[1] or at[2], at[0]), value))
 
     def _read_secret(self, name: str, source: str) -> str:
         path = self.get(core.SECRETS_BACKEND)
@@ -146,16 +164,25 @@ class Settings:
     def skipped(self) -> list[str]:
         """A sentence for each `_cmd` or `_secret` that this team sets, to no effect."""
         return [
-            f"{option.key}{suffix} in {found.source} is skipped: {suffix} works only for global settings. "
-            f"Set {self.where_to_set(option)}."
-            for option in (all_options() if self.team else [])
-            for suffix in ("_cmd", "_secret")
+            f"{found.source} is skipped: {suffix} works only for global settings. Set {self.where_to_set(option)}."
+            for option in (self.options() if self.team else [])
+            for suffix in SUFFIXES
             if option.per_team and (found := self._written(self.team, option.section, option.key + suffix))
         ]
 
+    def options(self) -> list[Option[Any]]:
+        """Those that are declared, and one for each key that this scope sets in a free section."""
+        options = {str(option): option for option in all_options()}
+        for section in FREE_SECTIONS:
+            kind = urls.BROKER_URL_TYPE if section == celery.QUEUE_BROKERS_SECTION else TEXT
+            for key in self.keys(section):
+                # Nothing says what a transport option holds, so it counts as a secret.
+                options.setdefault(f"[{section}] {key}", Option(section, key, kind, "", "", secret=True))
+        return [options[name] for name in sorted(options)]
+
     def validate(self) -> None:
         """Raise for the first wrong value among those written out. Commands and secrets wait until they are needed."""
-        for option in all_options():
+        for option in self.options():
             if found := self._written(self.team if option.per_team else None, option.section, option.key):
                 self.parse(option, found)
 
@@ -167,17 +194,23 @@ class Settings:
     def configured_teams(self) -> set[str]:
         """The teams that have a setting of their own."""
         in_file = {section.partition("=")[0] for section in self.sections if "=" in section}
-        matches = (re.match(r"AIRFLOW__(.+?)___", name) for name in self.environ)
+        matches = (re.match(r"AIRFLOW__((?:(?!__).)+_?)___(?!_)", name) for name in self.environ)
         return in_file | {match[1].lower() for match in matches if match}
 
     def missing(self, option: Option[Any]) -> ShunterError:
         """The error for a setting that this scope needs and lacks."""
+        remedy = f"Set {self.where_to_set(option)}"
+        wanted = variable_name(self.team, option.section, option.key)
+        near = [name for name in self.environ if name != wanted and _letters(name) == _letters(wanted)]
         if self.team is None:
-            return ShunterError(f"{option} is not set. Set {self.where_to_set(option)}; or start `shunter standalone`.")
+            remedy = f"Rename ${near[0]} to {wanted}" if near else f"{remedy}; or start `shunter standalone`"
+            return ShunterError(f"{option} is not set. {remedy}.")
+        problem = f"the team {quote(self.team)} has no {option.key}, and a team never uses the global one."
         teams = self.configured_teams()
-        hint = "" if self.team in teams else suggest(self.team, teams)
-        problem = f"the team {quote(self.team)} has no {option.key}, and a team never uses the global one.{hint}"
-        return ShunterError(" ".join([problem, *(self.skipped() or [f"Set {self.where_to_set(option)}."])]))
+        if self.team not in teams and (hint := suggest(self.team, teams)):
+            return ShunterError(f"{problem}{hint} If not, set {self.where_to_set(option)}.")
+        remedies = [f"Rename ${near[0]} to {wanted}."] if near else self.skipped() or [f"{remedy}."]
+        return ShunterError(" ".join([problem, *remedies]))
 
     def state_dir(self, *parts: str) -> Path:
         """A folder for Shunter's own files, private to the user."""
@@ -200,11 +233,30 @@ def section_name(team: str | None, section: str) -> str:
     return f"{team}={section}" if team else section
 
 
-def shown(option: Option[Any], value: str) -> str:
+def plain_key(key: str) -> str:
+    return re.sub(f"({'|'.join(SUFFIXES)})$", "", key)
+
+
+def shown(option: Option[Any], found: Found) -> str:
     """A value as it may be printed."""
-    if not option.secret or not value:
-        return value
-    return urls.mask(value) if re.match(r"[\w+]+://", value) else "***"
+    if not found.value or not (option.secret or found.fetched):
+        return re.sub(r"(?<=://)[^/\s@]+@", "***@", found.value)
+    if _is_url(found.value):
+        return urls.mask(found.value)
+    is_harmless = option.section == celery.TRANSPORT_SECTION and not re.search("pass|secret|token|key", option.key)
+    return (
+        found.value
+        if is_harmless and not found.fetched and re.fullmatch(r"(?i)[\d.]+|true|false", found.value)
+        else "***"
+    )
+
+
+def _is_url(value: str) -> bool:
+    return bool(re.match(r"[\w+]+://", value))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.upper())
 
 
 def _run_command(command: str, source: str, environ: Mapping[str, str]) -> str:

@@ -1,10 +1,12 @@
 """The `[core] executor` line: `LocalExecutor;team_a=fast:CeleryExecutor,my.module.Executor`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shunter.broker_config.team_names import check_team_name
 from shunter.executor import BUILT_IN
-from shunter.sdk.errors import ShunterError, quote, suggest
+from shunter.sdk.errors import ShunterError, quote
 
 _CLASS_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 _WORD = re.compile(r"[\w-]+")
@@ -30,8 +32,16 @@ class Entry:
     def label(self) -> str:
         return self.alias or self.executor
 
-    def answers_to(self, name: str) -> bool:
-        return name == self.alias or _SAME_AS.get(name, name) in (self.executor, self.executor.rpartition(".")[2])
+    @property
+    def class_name(self) -> str:
+        return self.executor.rpartition(".")[2]
+
+
+def find_entry(entries: Sequence[Entry], name: str) -> Entry | None:
+    """Among the entries of one block: by alias, built-in name or dotted path, and failing that by class name."""
+    name = _SAME_AS.get(name, name)
+    exact = [entry for entry in entries if name in (entry.alias, entry.executor)]
+    return next(iter(exact or [entry for entry in entries if entry.class_name == name]), None)
 
 
 def parse_line(line: str) -> list[Entry]:
@@ -46,6 +56,7 @@ def parse_line(line: str) -> list[Entry]:
             entries.append(entry)
     if not entries:
         raise ShunterError(f"expected at least one global executor, found {quote(line)}. Write LocalExecutor.")
+    _check_aliases(entries)
     return entries
 
 
@@ -55,8 +66,8 @@ def _split_block(block: str) -> tuple[str | None, str]:
         return None, block
     if "=" in names or "," in team or len(team.split()) > 1:
         raise ShunterError(f"expected `;` before each team's block, found {quote(block)}. Add it.")
-    if team and not _WORD.fullmatch(team):
-        raise ShunterError(f"expected a team's name before `=`, found {quote(block)}.")
+    if team:
+        check_team_name(team)
     return team or None, names
 
 
@@ -64,7 +75,7 @@ def _check_place(block: str, team: str | None, before: list[Entry]) -> None:
     if team and not before:
         raise ShunterError(
             f"expected a global executor before any team's block, found {quote(block)} first. "
-            "Begin the line with one, as in `LocalExecutor;`."
+            "Begin the line with the global block, as in `LocalExecutor;`."
         )
     if team is None and before and before[-1].team:
         raise ShunterError(f"the global block {quote(block)} comes after a team's. Move it to the start of the line.")
@@ -85,19 +96,29 @@ def _parse_entry(text: str, block: str, team: str | None) -> Entry:
         )
     name = _SAME_AS.get(name, name)
     if name not in BUILT_IN and not _CLASS_PATH.fullmatch(name):
-        nearest = suggest(name, BUILT_IN) if name.lower()[:3] in ("cel", "loc") else ""
+        # They all end in "Executor", so only the start tells a slip from an executor that is not ours.
+        nearest = "".join(f" Did you mean {each!r}?" for each in BUILT_IN if each[:3].lower() == name[:3].lower())
         raise ShunterError(
             f"expected LocalExecutor, CeleryExecutor or the dotted path of a class, found {quote(name)}.{nearest} "
             "Executors are separated by `,` and teams by `;`."
         )
-    if alias in BUILT_IN and name in BUILT_IN and alias != name:
-        raise ShunterError(f"the alias in {quote(text)} is the name of another executor. Choose a different alias.")
     return Entry(name, alias or None, team)
 
 
 def _check_unique(entry: Entry, block: str, before: list[Entry]) -> None:
     if any(other.team == entry.team and other.executor == entry.executor for other in before):
         raise ShunterError(f"{entry.executor} appears twice in {quote(block)}. Keep one.")
-    # An alias that is a built-in's own name is how Airflow is told to use ours in its place, in any block.
-    if entry.alias and entry.alias != entry.executor and any(other.alias == entry.alias for other in before):
-        raise ShunterError(f"the alias {entry.alias!r} is used a second time in {quote(block)}. Rename one.")
+
+
+def _check_aliases(entries: list[Entry]) -> None:
+    """No alias may make a task's choice ambiguous."""
+    seen: set[str] = set()
+    # `CeleryExecutor:shunter.airflow.CeleryExecutor` is how Airflow is told to use ours, and may be in any block.
+    for entry in (entry for entry in entries if entry.alias and entry.alias != entry.executor):
+        written = quote(f"{entry.alias}:{entry.executor}", 200)
+        if entry.label in seen:
+            raise ShunterError(f"the alias {quote(entry.alias)} is used a second time in {written}. Rename one.")
+        seen.add(entry.label)
+        others = (other.class_name for other in entries if other.executor != entry.executor)
+        if entry.label in others or (entry.alias in BUILT_IN and entry.executor in BUILT_IN):
+            raise ShunterError(f"the alias in {written} is the name of another executor. Choose a different alias.")

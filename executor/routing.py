@@ -1,5 +1,6 @@
 """From a task's team and choice of executor to the instance that runs it."""
 
+import inspect
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from shunter.broker_config.options import celery, core
 from shunter.broker_config.settings import Settings
 from shunter.executor import BUILT_IN
 from shunter.executor.base import Executor
-from shunter.executor.line import Entry, parse_line
+from shunter.executor.line import Entry, find_entry, parse_line
 from shunter.sdk.errors import ShunterError, quote, suggest
 
 
@@ -24,6 +25,13 @@ def read_line(settings: Settings) -> list[Entry]:
     line = settings.get(core.EXECUTOR)
     with _about_the_line(settings):
         return parse_line(line)
+
+
+def require_team(team: str, known: Collection[str]) -> None:
+    if team not in known:
+        raise ShunterError(
+            f"there is no team {quote(team)}.{suggest(team, known)} To create it: shunter teams create {team}"
+        )
 
 
 @contextmanager
@@ -49,13 +57,15 @@ class Executors:
             self._check_entries()
 
     def _check_entries(self) -> None:
+        known = self._known_teams() if any(entry.team for entry in self.entries) else ()
         for entry in self.entries:
             if entry.team and not self._settings.get(core.MULTI_TEAM):
                 raise ShunterError(
                     f"it has a block for the team {entry.team!r}, but teams are off. "
                     "Set [core] multi_team = True, or remove the block."
                 )
-            self.check_team(entry.team)
+            if entry.team:
+                require_team(entry.team, known)
             if entry.executor not in BUILT_IN and not _load(entry).supports_multi_team and entry.team:
                 raise ShunterError(
                     f"'{entry.team}={entry.executor}' names a class without supports_multi_team = True. "
@@ -64,10 +74,8 @@ class Executors:
 
     def check_team(self, team: str | None) -> None:
         self._settings.for_team(team)
-        if team is not None and team not in (known := self._known_teams()):
-            raise ShunterError(
-                f"there is no team {quote(team)}.{suggest(team, known)} To create it: shunter teams create {team}"
-            )
+        if team is not None:
+            require_team(team, self._known_teams())
 
     def destination(self, team: str | None, executor: str | None, queue: str | None) -> Destination:
         key = (team, executor, queue)
@@ -80,13 +88,13 @@ class Executors:
 
     def choose(self, team: str | None, executor: str | None) -> Entry:
         """A team's own executors come before the global ones. Another team's are never looked at."""
-        usable = [entry for entry in self.entries if team and entry.team == team]
-        usable += [entry for entry in self.entries if entry.team is None]
+        blocks = [[entry for entry in self.entries if entry.team == scope] for scope in (team, None)]
+        usable = [entry for block in blocks for entry in block]
         if executor is None:
             return usable[0]
-        for entry in usable:
-            if entry.answers_to(executor):
-                return entry
+        for block in blocks:
+            if found := find_entry(block, executor):
+                return found
         whose = f"the team {team!r}" if team else "a task without a team"
         raise ShunterError(
             f"{whose} can use {', '.join(dict.fromkeys(entry.label for entry in usable))}, not {quote(executor)}. "
@@ -141,4 +149,6 @@ def _load(entry: Entry) -> type[Executor]:
         raise ShunterError(f"cannot import the executor {path} ({error}). Install it, or correct the path.") from None
     if not (isinstance(found, type) and issubclass(found, Executor)):
         raise ShunterError(f"expected a subclass of shunter.executor.Executor, and {path} is not one.")
+    if inspect.isabstract(found):
+        raise ShunterError(f"the executor {path} lacks {', '.join(sorted(found.__abstractmethods__))}. Define them.")
     return found
