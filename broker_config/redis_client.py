@@ -80,6 +80,29 @@ def open_redis(address: Address) -> redis.Redis:
     )
 
 
+class Reconnecting:
+    """Keeps one client for as long as it works. After a failure it looks for the primary again."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._client: redis.Redis | None = None
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        try:
+            with explained(self._address):
+                self._client = self._client or open_redis(self._address)
+                yield self._client
+        except BrokerError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client = None
+
+
 @contextmanager
 def explained(address: Address) -> Iterator[None]:
     """Turn whatever goes wrong with Redis into a BrokerError that is safe to show."""

@@ -1,20 +1,22 @@
-"""Celery's result records in a backend other than the broker's own Redis, written in bulk."""
+"""Celery's result records in a backend other than the broker's own Redis, read and written in bulk."""
 
 import logging
 import threading
 from collections import deque
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Protocol, TypeVar
 
 import msgspec
-import redis
 
 from shunter.broker_config.broker import Address, Broker
 from shunter.broker_config.messages import ResultRecord, result_record
-from shunter.broker_config.redis_client import explained, open_redis
+from shunter.broker_config.redis_client import Reconnecting
 from shunter.sdk.errors import BrokerError
 from shunter.sdk.outcome import Outcome
 
+T = TypeVar("T")
 _BATCH = 500
 _MAX_WAITING = 100_000
 _RETRY_PAUSE = 1.0
@@ -22,40 +24,75 @@ _CLOSING_PATIENCE = 10.0
 logger = logging.getLogger("shunter.results")
 
 
+@dataclass(slots=True)
+class Stored:
+    """A record as it was found, whoever wrote it."""
+
+    #: One of Celery's states, such as STARTED, SUCCESS, FAILURE or REVOKED. UNREADABLE: the record is not JSON.
+    status: str
+    #: None also when it is not JSON. Nothing is ever unpickled: that would run the writer's code here.
+    result: Any = None
+    traceback: str | None = None
+
+
+UNREADABLE = "UNREADABLE"
+
+
 class ResultStore(Protocol):
-    """Every method raises BrokerError when the backend cannot be used."""
+    """For one thread. Every method raises BrokerError when the backend cannot be used, and may be called again."""
 
     def check(self) -> None: ...
 
     def write(self, records: Sequence[ResultRecord]) -> None: ...
 
+    def read(self, task_ids: Iterable[str]) -> dict[str, Stored]:
+        """Those that have a record."""
+
     def close(self) -> None: ...
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, _BATCH)):
+        yield batch
+
+
+def json_or_none(encoded: bytes | None, shape: Any = Any) -> Any:
+    try:
+        return msgspec.json.decode(encoded or b"", type=shape)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
 
 
 class RedisResults:
     def __init__(self, address: Address, retention: float) -> None:
-        self._address = address
+        self._redis = Reconnecting(address)
+        self._prefix = f"{address.prefix}celery-task-meta-"
         self._retention = int(retention * 1000)
-        self._client: redis.Redis | None = None
 
     def check(self) -> None:
-        with explained(self._address), open_redis(self._address) as client:
+        with self._redis.client() as client:
             client.ping()
 
     def write(self, records: Sequence[ResultRecord]) -> None:
-        # Put back only after success, so that a failure leads to a new look for the primary.
-        client, self._client = self._client or open_redis(self._address), None
-        with explained(self._address), client.pipeline(transaction=False) as pipeline:
+        with self._redis.client() as client, client.pipeline(transaction=False) as pipeline:
             for record in records:
-                key, value = f"{self._address.prefix}celery-task-meta-{record.task_id}", msgspec.json.encode(record)
+                key, value = self._prefix + record.task_id, msgspec.json.encode(record)
                 pipeline.set(key, value, px=self._retention)
                 pipeline.publish(key, value)
             pipeline.execute()
-        self._client = client
+
+    def read(self, task_ids: Iterable[str]) -> dict[str, Stored]:
+        found = {}
+        with self._redis.client() as client:
+            for batch in batches(task_ids):
+                for task_id, value in zip(batch, client.mget([self._prefix + each for each in batch]), strict=True):
+                    if value is not None:
+                        found[task_id] = json_or_none(value, Stored) or Stored(UNREADABLE)
+        return found
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
+        self._redis.close()
 
 
 def open_results(broker: Broker) -> ResultStore:

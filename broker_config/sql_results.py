@@ -1,35 +1,42 @@
-"""Celery's result records in a SQL database, through a pool of connections and many at a time."""
+"""Celery's result records in a SQL database, many to a statement."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 import sqlalchemy as sql
 from celery.backends.database.models import Task
 
-from shunter.broker_config import urls
 from shunter.broker_config.broker import Address
 from shunter.broker_config.messages import ResultRecord
-from shunter.sdk.errors import BrokerError
+from shunter.broker_config.results import Stored, batches, json_or_none
+from shunter.broker_config.sql_backend import SqlBackend
 
 _RECORDS: sql.Table = Task.__table__
-_CLEANING_INTERVAL = 3600
+_MAX_ID = 155
+_CLEANING_INTERVAL = 600
+_CLEANING_BATCH = 5000
+# Other Celery apps may share the table, and their rows are not ours to delete. This is how our results begin.
+_IS_OURS = sql.or_(
+    *(
+        sql.func.substr(_RECORDS.c.result, 1, len(start), type_=sql.LargeBinary) == start
+        for start in (b'{"attempt":"', b'{"exc_module":"shunter.')
+    )
+)
 
 
 class SqlResults:
     def __init__(self, address: Address, retention: float) -> None:
-        self._address, self._retention = address, retention
-        self._engine: sql.Engine | None = None
-        self._has_table = False
+        self._backend = SqlBackend(address, _RECORDS)
+        self._retention = retention
         self._next_cleaning = 0.0
 
     def check(self) -> None:
-        with self._transaction() as connection:
-            connection.execute(sql.select(_RECORDS.c.task_id).limit(1))
+        self.read([""])
 
     def write(self, records: Sequence[ResultRecord]) -> None:
+        # One row that the database refuses would hold up all the others for good.
         rows = {
             record.task_id: {
                 "task_id": record.task_id,
@@ -39,30 +46,33 @@ class SqlResults:
                 "date_done": record.date_done.replace(tzinfo=None),
             }
             for record in records
+            if len(record.task_id) <= _MAX_ID
         }
-        with self._transaction() as connection:
-            connection.execute(_RECORDS.delete().where(_RECORDS.c.task_id.in_(rows)))
-            connection.execute(_RECORDS.insert(), list(rows.values()))
-            if time.monotonic() >= self._next_cleaning:
-                expired = datetime.now(UTC).replace(tzinfo=None) - timedelta(seconds=self._retention)
-                connection.execute(_RECORDS.delete().where(_RECORDS.c.date_done < expired))
-                self._next_cleaning = time.monotonic() + _CLEANING_INTERVAL
+        with self._backend.transaction() as connection:
+            for task_ids in batches(rows):
+                connection.execute(_RECORDS.delete().where(_RECORDS.c.task_id.in_(task_ids)))
+                connection.execute(_RECORDS.insert(), [rows[task_id] for task_id in task_ids])
+        if time.monotonic() >= self._next_cleaning:
+            self._clean()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
-        try:
-            self._engine = self._engine or sql.create_engine(self._address.url.removeprefix("db+"))
-            if not self._has_table:
-                _RECORDS.create(self._engine, checkfirst=True)
-                self._has_table = True
-            with self._engine.begin() as connection:
-                yield connection
-        except (sql.exc.SQLAlchemyError, ImportError, ValueError) as error:
-            cause = " ".join(str(getattr(error, "orig", error)).split()).rstrip(".")
-            for password in urls.passwords(self._address.url):
-                cause = cause.replace(password, "***")
-            raise BrokerError(f"cannot use the result backend {self._address}: {cause}.") from None
+    def read(self, task_ids: Iterable[str]) -> dict[str, Stored]:
+        query = sql.select(_RECORDS.c.task_id, _RECORDS.c.status, _RECORDS.c.result, _RECORDS.c.traceback)
+        with self._backend.transaction() as connection:
+            return {
+                row.task_id: Stored(row.status, json_or_none(row.result), row.traceback)
+                for batch in batches(task_ids)
+                for row in connection.execute(query.where(_RECORDS.c.task_id.in_(batch)))
+            }
+
+    def _clean(self) -> None:
+        cutoff = datetime.now(UTC).replace(tzinfo=None) - timedelta(seconds=self._retention)
+        expired = sql.select(_RECORDS.c.id).where(_RECORDS.c.date_done < cutoff, _IS_OURS).limit(_CLEANING_BATCH)
+        with self._backend.transaction() as connection:
+            ids = connection.scalars(expired).all()
+            for batch in batches(ids):
+                connection.execute(_RECORDS.delete().where(_RECORDS.c.id.in_(batch)))
+        if len(ids) < _CLEANING_BATCH:
+            self._next_cleaning = time.monotonic() + min(_CLEANING_INTERVAL, self._retention)
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.dispose()
+        self._backend.close()

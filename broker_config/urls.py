@@ -43,6 +43,12 @@ def passwords(urls: str) -> set[str]:
     return found | {unquote(password) for password in found}
 
 
+def without_passwords(text: str, urls: str) -> str:
+    for password in sorted(passwords(urls), key=len, reverse=True):
+        text = text.replace(password, "***")
+    return text
+
+
 def _check_address(url: str) -> None:
     try:
         parts = urlsplit(url)
