@@ -29,7 +29,7 @@ def nok(text: str) -> Reply:
 def register(engine: Engine, settings: Settings, broker: Broker) -> None:
     """Replace those of Celery's own handlers that look at its pool and its consumer."""
     commands = _Commands(engine, settings, broker)
-    for name in ("active", "active_queues", "conf", "query_task", "registered"):
+    for name in ("active", "active_queues", "conf", "query_task", "registered", "stats"):
         inspect_command(name=name)(getattr(commands, name))
     for name in ("add_consumer", "cancel_consumer", "pool_grow", "pool_shrink", "revoke", "shutdown", "terminate"):
         control_command(name=name)(getattr(commands, name))
@@ -70,6 +70,12 @@ class _Commands:
 
     def registered(self, state: Any, **_: Any) -> list[str]:
         return [kind.name for kind in self._plan.kinds]
+
+    def stats(self, state: Any, **_: Any) -> Reply:
+        stats: Reply = state.consumer.controller.stats()
+        # The rest of what Celery says of its connection includes the Sentinels' password.
+        shown = ("hostname", "port", "transport", "virtual_host")
+        return stats | {"broker": {key: value for key, value in stats.get("broker", {}).items() if key in shown}}
 
     def conf(self, state: Any, **_: Any) -> Reply:
         """Only what is known to hold no secret."""

@@ -6,6 +6,7 @@
 --                              delivery, message, lost, cancel, foreign, once, outcome, first, read, epoch
 --   output:<id>        list    unread chunks; `unread` (hash) has their bytes by attempt
 --   workers            zset    session -> when its lease ends; `worker-info` and `worker-turn` (hashes) go with it
+--   lost-workers       list    the last workers whose leases ran out
 --   held:<session>     set     the attempts that its lease covers
 --   notices:<session>  list    what it must hear: x<id> cancel, l<id> lost, r<id> read by its owner
 --   news:<reader>      zset    attempts that changed since the reader looked
@@ -55,6 +56,14 @@ call('HSET', P .. 'broker', 'tick', int(now))
 local closed = {}  -- outcomes that a script decided by itself
 
 local function attempt_key(id) return P .. 'attempt:' .. id end
+
+-- The id and headers of a Celery message, or nothing.
+local function message_id(message)
+  local parsed, envelope = pcall(cjson.decode, message)
+  local headers = parsed and type(envelope) == 'table' and envelope.headers
+  local id = type(headers) == 'table' and headers.id
+  if type(id) == 'string' and #id > 0 and #id <= 255 and not string.find(id, '[^!-~]') then return id, headers end
+end
 
 local rung = {}
 local function ring(name)
@@ -151,6 +160,7 @@ local function close(id, final_state, cause, reason)
     attempt = id, state = final_state, cause = cause, reason = reason, worker = was[1] or nil, delivery = tonumber(was[2]),
   })
   finish(id, outcome, final_state)
+  call('HDEL', attempt_key(id), 'session')  -- a worker that still runs it must find it lost, not settled
   table.insert(closed, outcome)
 end
 
@@ -178,6 +188,14 @@ local function put_back(id, blame)
   tell_reader(was[8], id, false)
 end
 
+-- Take a waiting attempt's message off its queue.
+local function unqueue(id, message)
+  local was = call('HMGET', attempt_key(id), 'state', 'list', 'queue')
+  if was[1] == 'queued' and call('LREM', was[2], -1, message) == 0 then
+    call('LREM', P .. 'suspects:' .. was[3], -1, message)
+  end
+end
+
 local function put_back_all(session, blame, keep)
   local ids = call('SMEMBERS', P .. 'held:' .. session)
   table.sort(ids, function(a, b) return a > b end)
@@ -191,6 +209,13 @@ local function put_back_all(session, blame, keep)
 end
 
 local function end_session(session, blame)
+  local info = blame and call('HGET', P .. 'worker-info', session)
+  if info then
+    local lease_end = tonumber(call('ZSCORE', P .. 'workers', session))
+    call('LPUSH', P .. 'lost-workers', cjson.encode({info = info, lease_end = lease_end}))
+    call('LTRIM', P .. 'lost-workers', 0, 99)
+    call('PEXPIRE', P .. 'lost-workers', 3600000)
+  end
   put_back_all(session, blame)
   call('ZREM', P .. 'workers', session)
   call('HDEL', P .. 'worker-info', session)
@@ -223,7 +248,6 @@ local function cancel(id)
   elseif was[1] ~= 'done' then
     close(id, 'cancelled', 'cancelled', 'cancelled before it started')
   end
-  return was[1]
 end
 
 -- Everyone who talks to the broker shares the chores, so they are done as long as anyone is there to care.

@@ -13,7 +13,7 @@ local keep, lost, settled = {}, {}, {}
 for _, item in ipairs(request.held) do
   local id, delivery, queue, list, times_lost, foreign, once = unpack(item)
   local message, key = blob(), attempt_key(id)
-  local was = call('HMGET', key, 'state', 'session', 'delivery', 'cancel', 'reader', 'list')
+  local was = call('HMGET', key, 'state', 'session', 'delivery', 'cancel', 'reader')
   local mine = was[2] == session and tonumber(was[3]) == delivery
   if was[1] == 'done' then
     table.insert(mine and settled or lost, id)
@@ -23,9 +23,8 @@ for _, item in ipairs(request.held) do
     if was[1] == 'running' and was[2] ~= session then
       call('SREM', P .. 'held:' .. was[2], id)
       tell_worker(was[2], 'l' .. id)
-    elseif was[1] == 'queued' then
-      call('LREM', was[6], -1, message)
     end
+    unqueue(id, message)
     call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
       'queue', queue, 'list', list, 'message', message, 'epoch', int(epoch))
     call('HSETNX', key, 'lost', times_lost)

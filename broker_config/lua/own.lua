@@ -63,11 +63,9 @@ end
 
 local function cancel_all()
   for _, item in ipairs(request.cancel) do
-    local id, message = item[1], blob()
-    local was = call('HMGET', attempt_key(id), 'list', 'queue')
-    if cancel(id) == 'queued' and call('LREM', was[1], -1, message) == 0 then
-      call('LREM', P .. 'suspects:' .. was[2], -1, message)
-    end
+    local id = item[1]
+    unqueue(id, blob())
+    cancel(id)
     if item[3] then follow(id, item[2]) end
   end
 end

@@ -62,10 +62,8 @@ end
 local claims, unreadable, pops, bytes = {}, 0, 0, 0
 
 local function lease(message, queue, list)
-  local parsed, envelope = pcall(cjson.decode, message)
-  local headers = parsed and type(envelope) == 'table' and envelope.headers
-  local id = type(headers) == 'table' and headers.id
-  if type(id) ~= 'string' or #id == 0 or #id > 255 or string.find(id, '[^!-~]') then
+  local id, headers = message_id(message)
+  if not id then
     unreadable = unreadable + 1
     return set_aside(message, queue, 'expected a Celery message of protocol 2, with an id in its headers')
   end
