@@ -1,0 +1,67 @@
+# Each target sets up what it needs: a virtual environment in .venv, and programs through scripts/need.
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
+unexport PYTHONDONTWRITEBYTECODE
+
+JOBS ?= 4
+PYTEST = $(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+APART := airflow browser databases faults install servers
+
+.PHONY: help demo test lint test-all $(APART:%=test-%) chaos bench constraints redis clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/has-core redis ## Run real work through two queues, two workers and two teams
+	@$(BIN)/python examples/demo.py
+
+test: lint redis ## Lint, and run the tests that need only Redis. ARGS goes to pytest
+	$(PYTEST) $(APART:%=--ignore=tests/%)
+
+lint: .venv/has-test ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-install: .venv/has-test redis ## Install from a wheel and from Git, and run 10,000 tasks on each
+	@scripts/need git
+	$(PYTEST) tests/install
+
+test-faults: .venv/has-test redis ## Kill, freeze and cut off workers and brokers. Needs Linux and root
+	@scripts/need faketime iproute2 util-linux
+	$(PYTEST) tests/faults
+
+test-servers: .venv/has-test redis ## RabbitMQ, Sentinel, TLS and SQL result backends
+	@scripts/need rabbitmq postgresql
+	$(PYTEST) tests/servers
+
+test-databases: .venv/has-test redis ## The metadata database on PostgreSQL and MySQL
+	@scripts/need postgresql mariadb
+	$(PYTEST) tests/databases
+
+test-browser: .venv/has-test redis ## The web pages, in Chromium
+	@scripts/need chromium
+	$(PYTEST) tests/browser
+
+test-all: test $(APART:%=test-%) ## Every test target
+
+chaos: .venv/has-test redis ## Random faults under load, such as ARGS="--tasks 5000"
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/has-bench redis ## Measure, beside other task queues. CASES picks some
+	@scripts/need parallel
+	$(BIN)/python -m benchmarks $(CASES)
+
+constraints: ## Pin the newest versions that pyproject.toml allows
+	scripts/pin
+
+redis:
+	@scripts/need redis
+
+.venv/has-%: pyproject.toml constraints.txt
+	@scripts/venv .venv $(filter-out core,$*)
+	@touch $@
+
+clean: ## Remove what the other targets made in this folder
+	rm -rf .venv .venv-* .tools build dist *.egg-info .*_cache .hypothesis
