@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shunter.sdk.outcome import Chunk, Stream
 from shunter.worker.capture import TAIL_BYTES
+from shunter.worker.masking import Secrets
 from shunter.worker.protocol import Captured
 
 CHUNK_BYTES = 256 << 10
@@ -17,7 +18,10 @@ _BYTES_A_SECOND_PAST_LIMIT = 16 << 10
 class Cursor:
     """How far one stream has been shipped. `peek` changes nothing, so a chunk that was not delivered comes again."""
 
-    def __init__(self, attempt: str, delivery: int, stream: Stream, spool: str, limit: int) -> None:
+    def __init__(
+        self, attempt: str, delivery: int, stream: Stream, spool: str, limit: int, secrets: Secrets | None = None
+    ) -> None:
+        self._secrets = secrets
         self._attempt, self._delivery, self._stream = attempt, delivery, stream
         self._path = f"{spool}.{stream}"
         self._limit = max(limit, CHUNK_BYTES)
@@ -40,6 +44,27 @@ class Cursor:
 
     def peek(self, hurry: bool = False) -> Chunk | None:
         """The next chunk, if one may go now. With `hurry`, an ended task's output skips to its tail."""
+        chunk = self._next(hurry)
+        return self._masked(chunk, self._secrets) if chunk and chunk.data and self._secrets else chunk
+
+    def _masked(self, chunk: Chunk, secrets: Secrets) -> Chunk | None:
+        """A secret may straddle either end of the chunk, and the rest of it may not be written yet."""
+        start, end = chunk.offset, chunk.offset + len(chunk.data)
+        before = self._stored(max(0, start - secrets.longest), start)
+        around = before + chunk.data + self._stored(end, end + secrets.longest)
+        settled = len(around) if self.captured else secrets.settled_length(around)
+        chunk.data = secrets.mask(around)[len(before) : min(settled, len(before) + len(chunk.data))]
+        return chunk if chunk.data else None
+
+    def _stored(self, start: int, end: int) -> bytes:
+        """Those of these bytes that are in the file or the tail."""
+        data = self._read(start, end - start).data if start < min(end, self.in_file) else b""
+        if self.captured:
+            tail_at = self.captured.total - len(self.captured.tail)
+            data += self.captured.tail[max(0, start - tail_at) : max(0, end - tail_at)]
+        return data
+
+    def _next(self, hurry: bool) -> Chunk | None:
         waiting = self.in_file - self._offset
         if waiting <= 0:
             return self._tail_in_memory()

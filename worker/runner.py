@@ -18,7 +18,9 @@ from shunter.broker_config.settings import Settings
 from shunter.sdk.outcome import STREAMS, Chunk, Outcome
 from shunter.sdk.task import Attempt
 from shunter.worker import protocol, strays, system
+from shunter.worker.desk import Desk
 from shunter.worker.environment import task_environment
+from shunter.worker.masking import Secrets
 from shunter.worker.output import Cursor, delete_old_files
 from shunter.worker.verdict import judge
 
@@ -38,6 +40,8 @@ class Job:
     cursors: tuple[Cursor, ...] = ()
     outcome: Outcome | None = None
     bytes_in_memory: int = 0
+    #: Those that the Execution API has told it.
+    secrets: Secrets | None = None
 
     @property
     def has_unshipped_output(self) -> bool:
@@ -85,6 +89,7 @@ class Runner:
     def __init__(
         self, settings: Settings, name: str, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None
     ) -> None:
+        self._settings = settings
         self._name = name
         self._environment = task_environment(settings) if environment is None else environment
         self._setup = protocol.Setup(settings.get(core.KILL_GRACE), settings.get(core.OUTPUT_FILE_LIMIT), list(preload))
@@ -102,15 +107,17 @@ class Runner:
         self._orders: list[protocol.Order] = []
         self._reports = protocol.Unframer[protocol.Report](protocol.Report)
         self._socket, theirs = socket.socketpair()
-        arguments = [str(theirs.fileno()), msgspec.json.encode(self._setup).decode()]
-        with theirs:
+        self._desk = Desk(self._settings)
+        fds = [theirs.fileno(), self._desk.far_end.fileno()]
+        arguments = [*map(str, fds), msgspec.json.encode(self._setup).decode()]
+        with theirs, self._desk.far_end:
             # Its own session, so that it outlives a signal to the worker's group long enough to clean up.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "shunter.worker.supervisor", *arguments],
                 env={**self._environment, protocol.SUPERVISOR_VARIABLE: self._id},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=fds,
                 start_new_session=True,
             )
 
@@ -125,6 +132,8 @@ class Runner:
     def start(self, attempt: Attempt, delivery: int) -> Job:
         key, task = next(self._keys), attempt.task
         job = self._jobs[key] = Job(key, attempt, delivery, f"{self._spool_prefix}-{key}")
+        if task.call is not None:
+            job.secrets = self._desk.admit(key, attempt)
         env = task.env | {
             protocol.ATTEMPT_VARIABLE: attempt.id,
             "SHUNTER_RUN_ID": attempt.run,
@@ -174,7 +183,8 @@ class Runner:
                 cursor.in_file = size
             return job
         del self._jobs[job.key]
-        job.outcome = judge(job.attempt, report, self._name, job.delivery)
+        self._desk.dismiss(job.key)
+        job.outcome = judge(job.attempt, report, self._name, job.delivery, job.secrets)
         job.bytes_in_memory = len(report.said)
         if report.output:
             for cursor, captured in zip(self._cursors(job), report.output, strict=True):
@@ -185,7 +195,8 @@ class Runner:
     def _cursors(self, job: Job) -> tuple[Cursor, ...]:
         if not job.cursors:
             job.cursors = tuple(
-                Cursor(job.attempt.id, job.delivery, stream, job.spool, self._output_limit) for stream in STREAMS
+                Cursor(job.attempt.id, job.delivery, stream, job.spool, self._output_limit, job.secrets)
+                for stream in STREAMS
             )
         return job.cursors
 
@@ -207,6 +218,7 @@ class Runner:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # Even if a fork of this process holds a copy.
         self._socket.close()
+        self._desk.close()
         try:
             self._process.wait(10)
         except subprocess.TimeoutExpired:

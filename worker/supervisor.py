@@ -25,6 +25,7 @@ from shunter.worker.capture import Capture
 from shunter.worker.launch import HANDLED_SIGNALS, CannotStart, Launcher, Process, allow_more_descriptors
 from shunter.worker.orphans import Orphans
 from shunter.worker.protocol import Ended, Progress, Setup, Start, Stop
+from shunter.worker.questions import read_channel
 
 _READ_SIZE = 1 << 18
 _PROGRESS_INTERVAL = 0.2
@@ -55,8 +56,9 @@ class _Task:
 
 
 class Supervisor:
-    def __init__(self, runner: socket.socket, setup: Setup) -> None:
+    def __init__(self, runner: socket.socket, desk: socket.socket, setup: Setup) -> None:
         self._runner = runner
+        self._desk = desk
         self._setup = setup
         self._launcher = Launcher()
         self._orphans = Orphans()
@@ -79,6 +81,7 @@ class Supervisor:
         for number in HANDLED_SIGNALS:
             signal.signal(number, lambda *_: None)  # A signal meant for the worker must not cut its drain short.
         runner.setblocking(False)
+        desk.setblocking(False)
         self._selector.register(runner, selectors.EVENT_READ)
         self._selector.register(self._signals, selectors.EVENT_READ)
 
@@ -162,7 +165,10 @@ class Supervisor:
     def _read(self, task: _Task, fd: int) -> bool:
         """Returns whether there may be more."""
         try:
-            data = os.read(fd, _READ_SIZE)
+            if fd == task.process.channel:
+                data = read_channel(fd, _READ_SIZE, task.job, self._desk)
+            else:
+                data = os.read(fd, _READ_SIZE)
         except (BlockingIOError, ConnectionError):
             return False
         if not data:
@@ -289,15 +295,16 @@ class Supervisor:
 
 
 def main() -> None:
-    runner = socket.socket(fileno=int(sys.argv[1]))
+    runner, desk = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:3])
     runner.set_inheritable(False)
-    setup = msgspec.json.decode(sys.argv[2], type=Setup)
+    desk.set_inheritable(False)
+    setup = msgspec.json.decode(sys.argv[3], type=Setup)
     del sys.argv[1:]
     for module in setup.preload:
         import_module(module)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # For the live logs of forked tasks.
-    supervisor = Supervisor(runner, setup)
+    supervisor = Supervisor(runner, desk, setup)
     gc.freeze()
     supervisor.run()
     os._exit(0)

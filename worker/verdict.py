@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from shunter.sdk import Attempt, Outcome, RemoteError
+from shunter.worker.masking import Secrets
 from shunter.worker.protocol import Ended
 
 _MAX_REASON = 500
@@ -20,13 +21,15 @@ class _Said(msgspec.Struct):
 _decode_said = msgspec.json.Decoder(_Said).decode
 
 
-def judge(attempt: Attempt, end: Ended, worker: str, delivery: int) -> Outcome:
+def judge(attempt: Attempt, end: Ended, worker: str, delivery: int, secrets: Secrets | None = None) -> Outcome:
     outcome = Outcome(attempt.id, "failed", "exit", "", duration=end.duration, worker=worker, delivery=delivery)
     if end.output:
         outcome.output_bytes = end.output[0].total, end.output[1].total
     if end.code is not None:
         outcome.exit_code, outcome.signal = (end.code, None) if end.code >= 0 else (None, -end.code)
     said = _last_words(end.said)
+    if secrets and said.error:
+        secrets.mask_error(said.error)
     if end.stopped:
         outcome.state, outcome.cause, outcome.reason = "cancelled", "cancelled", "cancelled"
     elif end.start_error:
