@@ -29,12 +29,19 @@ class _Payload(msgspec.Struct, omit_defaults=True):
     grant: str | None = None
 
 
+class Declined(Exception):
+    """Raised in the process of a refereed task that was not admitted. Another copy may be running."""
+
+
 class Kind:
     """A Celery task name, and how its arguments map to an attempt. This one is Shunter's own."""
 
     name = "shunter.run"
     #: Whether an attempt that may have started can be sent again when its worker is lost.
     redeliver = True
+    #: Whether something else admits only one copy of a task, as Airflow's API does. Then a broker that has lost an
+    #: attempt tells its owner instead of being sent it again, and a copy that has lost its lease runs on.
+    refereed = False
 
     def arguments(self, attempt: Attempt) -> list[Any]:
         task = attempt.task.to_dict()
@@ -144,6 +151,8 @@ def result_record(outcome: Outcome) -> ResultRecord:
     now = datetime.now(UTC)
     if outcome.state == "success":
         return ResultRecord(outcome.attempt, "SUCCESS", outcome, None, now)
+    if outcome.error and (outcome.error.module, outcome.error.name) == (Declined.__module__, Declined.__name__):
+        return ResultRecord(outcome.attempt, "STARTED", None, None, now)  # A final state would fail the other copy.
     error = {"exc_module": "shunter.sdk", "exc_type": "TaskFailed", "exc_message": [outcome.reason], "outcome": outcome}
     status = "REVOKED" if outcome.state == "cancelled" else "FAILURE"
     return ResultRecord(outcome.attempt, status, error, outcome.error.traceback if outcome.error else None, now)

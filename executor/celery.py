@@ -27,6 +27,8 @@ class Route(Protocol):
 
     def release(self, batch: list[Sent]) -> None: ...
 
+    def dismiss(self, batch: list[Sent]) -> None: ...
+
     def slots(self, queue: str) -> int: ...
 
     def close(self) -> None:
@@ -70,6 +72,11 @@ class CeleryExecutor(Executor):
     def release(self, attempts: Sequence[Attempt]) -> None:
         for route, batch in self._by_route(attempts).items():
             route.release(batch)
+
+    def dismiss(self, attempts: Sequence[Attempt]) -> None:
+        """These ended where the broker cannot see it, as on a stock worker. Forget them, with no outcome."""
+        for route, batch in self._by_route(attempts).items():
+            route.dismiss(batch)
 
     def slots(self, queue: str) -> int:
         return self._route(queue).slots(queue)

@@ -17,6 +17,7 @@ from shunter.broker_config.waker import Waker
 from shunter.executor.base import Executor, Report, cancelled_unstarted
 from shunter.executor.lookout import Lookout
 from shunter.sdk.errors import BrokerError, ShunterError
+from shunter.sdk.outcome import Cause, Outcome
 
 _BATCH = 2000
 _NEWS_BUDGET = 4 << 20
@@ -72,6 +73,9 @@ class RedisRoute:
     def release(self, batch: list[Sent]) -> None:
         self._soon(partial(self._release, batch))
 
+    def dismiss(self, batch: list[Sent]) -> None:
+        self._soon(partial(self._dismiss, batch))
+
     def slots(self, queue: str) -> int:
         return self._lookout.slots[queue]
 
@@ -118,6 +122,9 @@ class RedisRoute:
     def _release(self, batch: list[Sent]) -> None:
         for sent in batch:
             self._forget(sent.attempt.id)
+
+    def _dismiss(self, batch: list[Sent]) -> None:
+        self._to_retire += [sent.attempt.id for sent in batch if self._forget(sent.attempt.id)]
 
     def _acknowledge(self, ended: list[str], output_read: list[tuple[str, int]], epoch: int) -> None:
         self._to_retire += ended
@@ -218,6 +225,11 @@ class RedisRoute:
         patience = max(GRACE, self._broker.lease) if sent.delivery else GRACE
         if self._feed.link.now < self._epoch + patience * 1000:
             self._missing[sent.attempt.id] = sent
+        elif sent.kind.refereed:
+            self._forget(sent.attempt.id)
+            cause: Cause = "worker_lost" if sent.delivery else "not_started"
+            reason = f"Redis at {self._broker.address} does not have it, and no worker says that it runs it"
+            self._executor.report(Report(ended=[Outcome(sent.attempt.id, "failed", cause, reason)]))
         else:
             sent.lost, sent.delivery, sent.offered = sent.lost + bool(sent.delivery), 0, True
             self._to_publish[sent.attempt.id] = sent

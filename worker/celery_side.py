@@ -64,6 +64,7 @@ class CelerySide:
         # None is declared here: the engine's source does that, in its own way.
         app.conf.task_queues = [Queue(engine.plan.queues[0], no_declare=True)]
         app.conf.task_default_queue = engine.plan.queues[0]
+        app.conf.worker_enable_remote_control = engine.plan.remote_control
         app.conf.worker_detect_quorum_queues = False
         logging.getLogger("celery").setLevel(logging.ERROR)
         logging.getLogger("kombu").setLevel(logging.ERROR)

@@ -47,7 +47,7 @@ class Engine:
         self._unread = Unread()
         #: Jobs with output to ship or an outcome to settle.
         self._changed: dict[Job, Held] = {}
-        #: Copies that have lost their lease, and are being killed.
+        #: Copies that have lost their lease, and are being killed unless they are refereed.
         self._disowned: set[Job] = set()
         self._rejected: list[tuple[Claim, str]] = []
         self._revoked: list[str] = []
@@ -81,7 +81,8 @@ class Engine:
         logger.warning("stopping now: handing back %d task(s)", len(self.held))
         for held in self.held.values():
             held.interrupted = True
-            self._runner.stop(held.job, signal.SIGTERM if self._stop_requests == 2 else signal.SIGKILL)
+        for job in [*(held.job for held in self.held.values()), *self._disowned]:
+            self._runner.stop(job, signal.SIGTERM if self._stop_requests == 2 else signal.SIGKILL)
         return None
 
     def revoke(self, attempts: Iterable[str], with_signal: int | None) -> None:
@@ -288,6 +289,8 @@ class Engine:
         self._changed.pop(held.job, None)
         if held.job.outcome:
             held.job.discard_output()
+        elif held.kind.refereed:
+            self._disowned.add(held.job)
         else:
             logger.warning("%s is no longer this worker's: killing this copy", held.kind.describe(held.job.attempt)[1])
             self._disowned.add(held.job)

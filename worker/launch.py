@@ -41,7 +41,8 @@ class CannotStart(Exception):
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, capture_output: bool = True) -> None:
+        self._capture_output = capture_output
         self._environment = dict(os.environb)
         self._home = os.open(".", os.O_RDONLY)
         # Keeps the descriptors that tasks get by number from being used for anything that they are given.
@@ -62,7 +63,7 @@ class Launcher:
                 near, far = socket.socketpair()
                 ours.append(near.detach())
                 theirs.append(far.detach())
-            pid = self._start_in_directory(order, theirs)
+            pid = self._start_in_directory(order, theirs if self._capture_output else [1, 2, *theirs[2:]])
             system.arm_lifeline(theirs[2], pid)
         except BaseException:
             theirs += ours

@@ -28,6 +28,9 @@ class Plan:
     preload: Sequence[str] = ()
     #: None: the worker's own, less settings and credentials.
     environment: Mapping[str, str] | None = None
+    #: Otherwise forked tasks write to the worker's own stdout and stderr.
+    capture_output: bool = True
+    remote_control: bool = True
 
     @classmethod
     def of(

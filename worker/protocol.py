@@ -62,6 +62,7 @@ class Setup(msgspec.Struct):
     file_limit: int
     #: Modules to import once, before any task is forked.
     preload: list[str]
+    capture_output: bool = True
 
 
 Order = Start | Stop

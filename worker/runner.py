@@ -87,12 +87,18 @@ class Runner:
     """For one thread. Orders wait for `flush`; call `receive` when `fileno` is readable."""
 
     def __init__(
-        self, settings: Settings, name: str, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None
+        self,
+        settings: Settings,
+        name: str,
+        preload: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        capture_output: bool = True,
     ) -> None:
         self._settings = settings
         self._name = name
         self._environment = task_environment(settings) if environment is None else environment
         self._setup = protocol.Setup(settings.get(core.KILL_GRACE), settings.get(core.OUTPUT_FILE_LIMIT), list(preload))
+        self._setup.capture_output = capture_output
         self._output_limit = settings.get(core.OUTPUT_LIMIT)
         self._retention = settings.get(celery.RESULT_RETENTION)
         self._spool = settings.state_dir("output")
@@ -116,7 +122,7 @@ class Runner:
                 [sys.executable, "-P", "-m", "shunter.worker.supervisor", *arguments],
                 env={**self._environment, protocol.SUPERVISOR_VARIABLE: self._id},
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if self._setup.capture_output else None,
                 pass_fds=fds,
                 start_new_session=True,
             )

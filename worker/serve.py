@@ -26,7 +26,7 @@ def serve(settings: Settings, plan: Plan) -> None:
     with ExitStack() as stack:
         presence = Presence(settings, plan.name, plan.pid_file)
         stack.callback(presence.release)
-        runner = Runner(settings, plan.name, plan.preload, plan.environment)
+        runner = Runner(settings, plan.name, plan.preload, plan.environment, plan.capture_output)
         stack.callback(runner.close)
         source = _open_source(broker, plan)
         stack.callback(source.close)
