@@ -6,9 +6,9 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from shunter.broker_config.settings import Settings
 from shunter.executor.routing import Destination
@@ -25,14 +25,15 @@ from shunter.sdk.errors import quote
 
 __all__ = ["Client", "Completed"]
 logger = logging.getLogger("shunter")
+_CANCEL_PATIENCE = 15.0
 Work = Callable[..., Any] | str | Sequence[str | os.PathLike[str]] | Task
 
 
 class Submitter(concurrent.futures.Executor):
     """`submit` and `map`, with some options set."""
 
-    def __init__(self, session: "_Session", options: Mapping[str, Any]) -> None:
-        self._session, self._options = session, options
+    def __init__(self, session: "_Session", options: Mapping[str, Any], cancel_as: Cancel = Cancel.REQUESTED) -> None:
+        self._session, self._options, self._cancel_as = session, options, cancel_as
 
     def submit(self, work: Work, /, *args: Any, **kwargs: Any) -> TaskFuture:
         """Run a function, a shell command (a string), a program (a list) or a Task.
@@ -41,7 +42,12 @@ class Submitter(concurrent.futures.Executor):
         """
         options = dict(self._options)
         after = options.pop("after", ())
-        return self._session.submit(as_task(work, args, kwargs, options), after)
+        return self._session.submit(as_task(work, args, kwargs, options), after, self._cancel_as)
+
+    def map(self, fn: Work, *iterables: Iterable[Any], **how: Any) -> Iterator[Any]:
+        """As `Executor.map`. The tasks that are left when the caller stops reading can be resumed."""
+        resumable = Submitter(self._session, self._options, Cancel.INTERRUPTED)
+        return concurrent.futures.Executor.map(resumable, cast(Callable[..., Any], fn), *iterables, **how)
 
     def options(
         self,
@@ -53,7 +59,7 @@ class Submitter(concurrent.futures.Executor):
         priority: int | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        after: Iterable[TaskFuture] | None = None,
+        after: TaskFuture | Iterable[TaskFuture] | None = None,
     ) -> "Submitter":
         """A view of the same client, whose tasks have these options."""
         given = {
@@ -64,7 +70,7 @@ class Submitter(concurrent.futures.Executor):
             "priority": priority,
             "env": None if env is None else dict(env),
             "cwd": None if cwd is None else os.fspath(cwd),
-            "after": None if after is None else list(after),
+            "after": None if after is None else list(after) if isinstance(after, Iterable) else [after],
         }
         return Submitter(self._session, {**self._options, **{k: v for k, v in given.items() if v is not None}})
 
@@ -118,10 +124,12 @@ class _Session:
         self._count = 0
         self._closed: str | None = None
         self._thread = threading.Thread(target=self._drive, name="shunter-client", daemon=True)
+        # Not `join`: once Ctrl-C has interrupted that, Python takes the thread for ended.
+        self._ended = threading.Event()
         self._at_exit = partial(self.close, wait=True)
         atexit.register(self._at_exit)
 
-    def submit(self, task: Task, after: Sequence[TaskFuture]) -> TaskFuture:
+    def submit(self, task: Task, after: Sequence[TaskFuture], cancel_as: Cancel) -> TaskFuture:
         task.check()
         if task.after or (after and not all(isinstance(each, TaskFuture) and each.run is self.run for each in after)):
             raise ShunterError("expected `after` to be futures of this client, given with options(after=[...]).")
@@ -142,7 +150,7 @@ class _Session:
             self._count = seq
             if named:
                 self._names.add(named)
-            future = self._futures[seq] = TaskFuture(run, seq, task, self._cancel)
+            future = self._futures[seq] = TaskFuture(run, seq, task, partial(self._cancel, cancel_as))
             self._loop.add(Addition(run, seq, task, spec, destination, sorted({each.seq for each in after})))
         return future
 
@@ -152,20 +160,22 @@ class _Session:
         self._thread.start()
         return self.run
 
-    def _cancel(self, future: TaskFuture) -> None:
-        self._loop.cancel(future.run, Cancel.REQUESTED, [future.seq])
+    def _cancel(self, why: Cancel, future: TaskFuture) -> None:
+        self._loop.cancel(future.run, why, [future.seq])
 
     def close(self, wait: bool, cancel: Cancel = Cancel.NONE) -> None:
         with self._lock:
             first, self._closed = not self._closed, self._closed or "cannot submit tasks after shutdown"
             if self.run is None:
                 return self._clean_up() if first else None
+            if cancel == Cancel.INTERRUPTED:
+                self.notice(f"cancelling the run's tasks. To carry on: shunter resume {self.run.id}")
             if cancel:
                 self._loop.cancel(self.run, cancel)
             self._loop.seal(self.run)
         try:
             if wait and threading.current_thread() is not self._thread:
-                self._thread.join(15 if cancel == Cancel.INTERRUPTED else None)
+                self._ended.wait(_CANCEL_PATIENCE if cancel == Cancel.INTERRUPTED else None)
         except KeyboardInterrupt:
             if not cancel:
                 self.close(wait, Cancel.INTERRUPTED)
@@ -190,6 +200,7 @@ class _Session:
         finally:
             for future in self._futures.values():
                 future.fail(problem)
+            self._ended.set()
 
     def _clean_up(self) -> None:
         self._loop.close()

@@ -54,8 +54,10 @@ class Foreground:
             self._loop.close()
         return self._conclude()
 
-    def _note_signal(self, *_: object) -> None:
+    def _note_signal(self, number: int, _: object) -> None:
         self._signals += 1
+        if self._signals > 1:
+            signal.signal(number, signal.SIG_DFL)  # A third ends us even in a write that nobody reads.
         self._loop.wake()
 
     def _interrupted_for_good(self) -> bool:
@@ -97,12 +99,14 @@ class Foreground:
         for line in describe_failures(self._database, run.id, run.finished[states.FAILED]):
             say(line)
         say(f"run {run.id}: {describe_counts(run)} in {time.monotonic() - self._began:.1f} s")
+        if self._printer.problem:
+            say(f"error: {self._printer.problem} What was printed is incomplete; see: shunter logs {run.id}")
         if self._signals and run.state != states.SUCCESS:
             say(f"To carry on: shunter resume {run.id}")
             return 130
         if run.state != states.SUCCESS:
             say(f"To run again those that did not succeed: shunter resume {run.id} --failed")
-        return 0 if run.state == states.SUCCESS else 1
+        return 2 if self._printer.problem else 0 if run.state == states.SUCCESS else 1
 
 
 def describe_counts(run: Run) -> str:

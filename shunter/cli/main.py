@@ -1,15 +1,16 @@
 """Parse the command line, run the command, and turn errors into a message and an exit status."""
 
 import argparse
-import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import NoReturn
 
 from shunter.cli import commands
-from shunter.cli.terminal import say
-from shunter.sdk.errors import ShunterError
+from shunter.cli.terminal import open_closed_streams, say, silence
+from shunter.sdk.errors import ShunterError, suggest
 
 BAD_USAGE = 2
 INTERRUPTED = 130
@@ -29,8 +30,15 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if unknown := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)$", message):
+            message += "." + suggest(unknown[1], re.findall(r"[\w-]+", unknown[2]))
+        super().error(message)
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="shunter",
         description="Run commands and Python functions on Celery workers, routed by queue and team.",
         epilog=_EXAMPLES,
@@ -45,11 +53,15 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    open_closed_streams()
     words = list(sys.argv[1:] if arguments is None else arguments)
     # argparse would drop a second `--`, which belongs to the user's command.
     split = words.index("--") if "--" in words else len(words)
     parser = build_parser()
-    options = parser.parse_args(words[:split])
+    options, unknown = parser.parse_known_args(words[:split])
+    if unknown:
+        hint = " To run one command: shunter run -- CMD ARG" if "after_dashes" in options else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{hint}")
     if split < len(words):
         if "after_dashes" not in options:
             parser.error("only `shunter run` takes a command after --")
@@ -63,6 +75,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return 0
     return status

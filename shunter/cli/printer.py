@@ -1,14 +1,13 @@
 """Print tasks as they finish: the output of each in one piece, or a JSON object for each."""
 
 import codecs
-import os
 import sys
 from collections.abc import Iterable
 from typing import TextIO
 
 import msgspec
 
-from shunter.cli.terminal import plain_output
+from shunter.cli.terminal import plain_output, silence
 from shunter.scheduler.database import Database
 from shunter.scheduler.live import Finished
 from shunter.sdk.outcome import STREAMS
@@ -20,6 +19,8 @@ class Printer:
     def __init__(self, database: Database, as_json: bool) -> None:
         self._database, self._as_json = database, as_json
         self._is_terminal = {file: file.isatty() for file in (sys.stdout, sys.stderr)}
+        #: Why some output could not be written.
+        self.problem: str | None = None
 
     def has_something_for(self, finished: list[Finished]) -> bool:
         return self._as_json or any(map(_has_output, finished))
@@ -41,9 +42,11 @@ class Printer:
             if self._is_terminal[file] and not last.endswith(b"\n"):
                 file.buffer.write(b"\n")  # Or the progress bar would wipe the line out.
             file.buffer.flush()
-        except BrokenPipeError:
-            # The reader has seen enough. The run goes on, and `shunter logs` has the rest.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+        except OSError as error:
+            # The run goes on, and `shunter logs` has the rest.
+            silence(file)
+            if not isinstance(error, BrokenPipeError):  # Then the reader has only seen enough.
+                self.problem = f"cannot write to {'stdout' if file is sys.stdout else 'stderr'}: {error.strerror}."
 
     def _json(self, finished: Finished) -> Iterable[bytes]:
         outcome = finished.outcome

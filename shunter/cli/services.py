@@ -65,7 +65,7 @@ class _Child:
             for line in (each.decode(errors="backslashreplace") for each in lines):
                 if self.ready is None and (found := re.search(self.service.ready, line)):
                     self.ready = found[0]
-                (self.last_lines.append if self.service.quiet else _tell)(f"{self.service.name} | {line}")
+                (self.last_lines.append if self.service.quiet else say)(f"{self.service.name} | {line}")
 
     def has_ended(self) -> bool:
         if self.process.poll() is None:
@@ -142,21 +142,16 @@ class Services:
             self._children.remove(child)
             return
         for line in child.last_lines if code else ():
-            _tell(line)
+            say(line)
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         if code and child.may_restart():
-            _tell(f"{name} {how}. Starting it again.")
+            say(f"{name} {how}. Starting it again.")
             child.start()
             return
         self._children.remove(child)
         self._ending, self.failed = True, code != 0
         if code == 0:
-            _tell(f"{name} was stopped. Stopping the rest.")
+            say(f"{name} was stopped. Stopping the rest.")
         else:
             why = "before it was ready" if child.ready is None else "and keeps dying"
-            _tell(f"error: {name} {how} {why}; its log is above. Stopping the rest.")
-
-
-def _tell(message: str) -> None:
-    with suppress(OSError):  # The terminal may be gone, and the programs must still be stopped in order.
-        say(message)
+            say(f"error: {name} {how} {why}; its log is above. Stopping the rest.")

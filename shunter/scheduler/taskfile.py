@@ -1,6 +1,8 @@
 """Read a task file: a shell command a line, or a JSON object a line."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
@@ -12,7 +14,6 @@ from shunter.sdk.values import parse_duration
 
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _LOOKS_LIKE_JSON = re.compile(r'\{\s*"\w+"\s*:|\[\s*(\{|$)')
-_decode = msgspec.json.Decoder().decode
 _EXPECTED = {
     "command": "text for the shell, or a list of texts",
     "args": "a list",
@@ -69,12 +70,31 @@ def _parse_command(text: str, defaults: Mapping[str, Any]) -> Task:
     return Task(text, **defaults)
 
 
-def _parse_object(text: str, defaults: Mapping[str, Any]) -> Task:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ShunterError(f"the key {quote(key)} appears twice. Keep one.")
+    return found
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
+
+
+def _parse_json(text: str) -> Any:
+    advice = "Put each task on one line." if text[0] in '{["' else "For shell commands, give --format lines."
     try:
-        given = _decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        cause = "it nests too deeply" if isinstance(error, RecursionError) else str(error).removeprefix("JSON is ")
-        raise ShunterError(f"expected one JSON object on the line ({cause}). Put each task on one line.") from None
+        return _decode(text)
+    except json.JSONDecodeError as error:
+        cause = f"column {error.colno}: {error.msg.removesuffix(' at')}"
+    except RecursionError:
+        cause, advice = "it nests too deeply", "Flatten it."
+    except ValueError:
+        cause, advice = "a number has too many digits", "Pass it as text."
+    raise ShunterError(f"expected one JSON object on the line ({cause}). {advice}")
+
+
+def _parse_object(text: str, defaults: Mapping[str, Any]) -> Task:
+    given = _parse_json(text)
     if not isinstance(given, dict):
         raise ShunterError(f'expected a JSON object such as {{"command": "..."}}, found a {type(given).__name__}.')
     values = dict(defaults)
