@@ -7,7 +7,7 @@ JOBS ?= 4
 PYTEST = $(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 APART := airflow browser databases faults install servers
 
-.PHONY: help demo test lint test-all $(APART:%=test-%) chaos bench constraints redis clean
+.PHONY: help demo test lint test-all $(APART:%=test-%) chaos soak bench bench-airflow constraints redis clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -15,7 +15,8 @@ help: ## List the targets
 demo: .venv/has-core redis ## Run real work through two queues, two workers and two teams
 	@$(BIN)/python examples/demo.py
 
-test: lint redis ## Lint, and run the tests that need only Redis. ARGS goes to pytest
+test: lint redis ## Lint, and run the tests that need only Redis and Git. ARGS goes to pytest
+	@scripts/need git
 	$(PYTEST) $(APART:%=--ignore=tests/%)
 
 lint: .venv/has-test ## ruff, mypy and import-linter
@@ -44,14 +45,25 @@ test-browser: .venv/has-test redis ## The web pages, in Chromium
 	@scripts/need chromium
 	$(PYTEST) tests/browser
 
+test-airflow: redis ## Inside Apache Airflow, in an environment of its own. AIRFLOW_SERIES picks the release
+	@scripts/need postgresql git
+	tests/airflow/run
+
 test-all: test $(APART:%=test-%) ## Every test target
 
 chaos: .venv/has-test redis ## Random faults under load, such as ARGS="--tasks 5000"
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+soak: .venv/has-test redis ## A long run that watches for leaks. ARGS is the number of tasks
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
 bench: .venv/has-bench redis ## Measure, beside other task queues. CASES picks some
 	@scripts/need parallel
 	$(BIN)/python -m benchmarks $(CASES)
+
+bench-airflow: redis ## Measure inside Airflow, beside its own CeleryExecutor
+	@scripts/need postgresql git
+	tests/airflow/run bench
 
 constraints: ## Pin the newest versions that pyproject.toml allows
 	scripts/pin
