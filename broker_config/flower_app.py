@@ -1,11 +1,8 @@
 """Stock Flower for one broker, with guards around it and our own counts of its queues."""
 
 import asyncio
-import ipaddress
 import logging
 import signal
-import socket
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,11 +16,12 @@ from tornado.web import HTTPError
 
 from shunter.broker_config.broker import Broker
 from shunter.broker_config.celery_app import make_app
-from shunter.broker_config.options import flower
+from shunter.broker_config.listener import Listener, is_loopback
+from shunter.broker_config.options.flower import FLOWER_BASIC_AUTH
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.survey import survey
-from shunter.sdk.errors import ShunterError, quote
 
+__all__ = ["Listener", "serve_flower"]
 #: Whoever may look at tasks must not thereby be able to run any command on every worker.
 _LEFT_OUT = {"TaskApply", "TaskAsyncApply", "TaskSend", "TaskAbort"}
 #: The rest of what a worker says of its connection can hold a password, such as a Sentinel's.
@@ -32,44 +30,17 @@ _FORGET_WORKERS_AFTER = 3600
 logger = logging.getLogger("shunter.flower")
 
 
-@dataclass(frozen=True)
-class Listener:
-    host: str
-    port: int
-    prefix: str
-    logins: list[str] = field(repr=False)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def serve_flower(settings: Settings, broker: Broker, listener: Listener) -> None:
     """Until SIGTERM or SIGINT. Call from the main thread."""
-    if not (listener.logins or is_loopback(listener.host)):
-        raise ShunterError(
-            f"Flower can stop tasks and workers, so it listens on {quote(listener.host)} only with a password. "
-            f"Set {settings.where_to_set(flower.FLOWER_BASIC_AUTH)}, to user:password; or listen on 127.0.0.1."
-        )
+    listener.check(settings, FLOWER_BASIC_AUTH)
     survey(settings, broker, with_workers=False)  # A wrong address or password is an error now, not a log of retries.
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
     app = _Flower(settings, broker, listener)
-    try:
-        port = app.start_http_server()
-    except (OSError, UnicodeError) as error:
-        other = "address with --hostname" if isinstance(error, socket.gaierror | UnicodeError) else "port with --port"
-        cause = getattr(error, "strerror", "not a host name")
-        raise ShunterError(
-            f"cannot listen on {listener.host}:{listener.port}: {cause}. Give another {other}."
-        ) from None
+    with listener.explained():
+        url = listener.url(app.start_http_server())
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, app.stop)
-    host = f"[{listener.host}]" if ":" in listener.host else listener.host
-    path = f"{listener.prefix}/" if listener.prefix else ""
-    loop.call_soon(logger.info, "Flower ready: http://%s:%d/%s for %s", host, port, path, broker.address)
+    loop.call_soon(logger.info, "Flower ready: %s%s/ for %s", url, app.root, broker.address)
     app.start()
 
 
@@ -87,9 +58,9 @@ class _Guarded:
 
     def prepare(self) -> None:
         if self.application.options.basic_auth:
-            if self.request.path != self.application.health_path and not self.current_user:
+            if self.request.path != f"{self.application.root}/healthcheck" and not self.current_user:
                 raise HTTPError(401)
-        elif not is_loopback(self.request.host_name.strip("[]")):
+        elif not is_loopback(self.request.host_name):
             raise HTTPError(403, "Without flower_basic_auth, Flower answers only as localhost or 127.0.0.1")
 
     def check_xsrf_cookie(self) -> None:
@@ -133,8 +104,7 @@ class _State(EventsState):  # type: ignore[misc]
 class _Flower(Flower):  # type: ignore[misc]
     def __init__(self, settings: Settings, broker: Broker, listener: Listener) -> None:
         self._scope, self._broker = settings, broker
-        root = f"/{listener.prefix}" if listener.prefix else ""
-        self.health_path = f"{root}/healthcheck"
+        self.root = f"/{listener.prefix}" if listener.prefix else ""
         self.broker_uri = repr(broker.address)
         chosen = {
             "address": listener.host,
@@ -147,7 +117,7 @@ class _Flower(Flower):  # type: ignore[misc]
         }
         for name, value in chosen.items():
             setattr(flower_options, name, value)
-        paths = {name: root + flower_urls.settings[name] for name in ("login_url", "static_url_prefix")}
+        paths = {name: self.root + flower_urls.settings[name] for name in ("login_url", "static_url_prefix")}
         super().__init__(flower_options, make_app(settings, broker), **flower_urls.settings | paths)
         self.capp.set_default()  # Flower reads results through Celery's default app.
         self.wildcard_router.rules = [_guard(rule) for rule in self.wildcard_router.rules if _is_kept(rule)]

@@ -1,5 +1,6 @@
 """The sending end of Celery's remote control."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +12,20 @@ from shunter.sdk.errors import BrokerError
 
 _CONNECT_TIMEOUT = 3.0
 _WAIT_FOR_ANYONE = 1.0
-_WAIT_FOR_THOSE_NAMED = 5.0
+_WAIT_FOR_THOSE_NAMED = 10.0
 
 
 class Remote:
     def __init__(self, app: Any, connection: Any) -> None:
         self._app, self._connection = app, connection
+
+    def wait_until_listening(self, workers: Sequence[str]) -> list[str]:
+        """A worker that has just started or reconnected misses an order, and an order must not be sent twice."""
+        heard: set[str] = set()
+        deadline = time.monotonic() + _WAIT_FOR_THOSE_NAMED
+        while (unheard := sorted(set(workers) - heard)) and time.monotonic() < deadline:
+            heard.update(self._app.control.inspect(unheard, _WAIT_FOR_ANYONE, connection=self._connection).ping() or ())
+        return sorted(heard)
 
     def ask(self, command: str, workers: Sequence[str] | None = None, **arguments: Any) -> dict[str, Any]:
         """The replies, by worker. By default all are asked."""

@@ -50,6 +50,8 @@ class QueueStatus:
     #: On the broker. `status` adds `backlog` to it: tasks that are ready, which their run has not sent yet.
     waiting: int = 0
     backlog: int = 0
+    #: The part of the backlog whose runs have no owner. More workers would not start it.
+    stranded: int = 0
     running: int = 0
     #: In seconds. None: nothing waits, or it cannot be known.
     oldest_wait: float | None = None
@@ -58,7 +60,10 @@ class QueueStatus:
     workers: list[str] = field(default_factory=list)
     slots: int = 0
     #: The broker's counters: outcomes by state, `redelivered`, and durations (`le:<seconds>`, `microseconds`).
-    counters: dict[str, int] = field(default_factory=dict)
+    #: None where the broker keeps none.
+    counters: dict[str, int] | None = None
+    #: False: it has no broker, or that gave no answer, so its workers are unknown and its counts are the database's.
+    surveyed: bool = True
     #: Why its tasks cannot start, with the remedy.
     problem: str | None = None
 

@@ -16,9 +16,8 @@ local function running_by_queue(session, info)
 end
 
 local function waiting_since(message)
-  local parsed, envelope = pcall(cjson.decode, message)
-  local id = parsed and type(envelope) == 'table' and type(envelope.headers) == 'table' and envelope.headers.id
-  return type(id) == 'string' and tonumber(call('HGET', attempt_key(id), 'since'))
+  local id = message_id(message)
+  return id and tonumber(call('HGET', attempt_key(id), 'since'))
 end
 
 -- Redelivered messages go to the front with a new `since`, so the oldest may be a little way behind them.

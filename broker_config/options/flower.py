@@ -18,6 +18,9 @@ def _prefix(text: str) -> str:
     return text.strip("/")
 
 
+LOGINS = Type("logins", _logins)
+PORT = whole_number(0, 65535)
+
 FLOWER_HOST = Option(
     "celery",
     "flower_host",
@@ -25,14 +28,14 @@ FLOWER_HOST = Option(
     "127.0.0.1",
     "The address that Flower listens on. Any but loopback needs `flower_basic_auth`.",
 )
-FLOWER_PORT = Option("celery", "flower_port", whole_number(0, 65535), "5555", "Flower's port. 0: any free one.")
+FLOWER_PORT = Option("celery", "flower_port", PORT, "5555", "Flower's port. 0: any free one.")
 FLOWER_URL_PREFIX = Option(
     "celery", "flower_url_prefix", Type("path", _prefix), "", "The path that Flower is served under, such as `/flower`."
 )
 FLOWER_BASIC_AUTH = Option(
     "celery",
     "flower_basic_auth",
-    Type("logins", _logins),
+    LOGINS,
     "",
     "Who may use Flower: `user:password`, or several with commas between them.",
     secret=True,

@@ -26,7 +26,8 @@ def flower(options: argparse.Namespace) -> None:
         _restart_without_password(options)
 
     from shunter.broker_config.broker import Brokers
-    from shunter.broker_config.flower_app import Listener, serve_flower
+    from shunter.broker_config.flower_app import serve_flower
+    from shunter.broker_config.listener import Listener
     from shunter.broker_config.option import Option
     from shunter.broker_config.options import flower
     from shunter.broker_config.settings import Found
@@ -45,7 +46,7 @@ def flower(options: argparse.Namespace) -> None:
         chosen(flower.FLOWER_BASIC_AUTH, "--basic-auth", logins),
     )
     brokers = Brokers(settings)
-    start_logging()
+    start_logging(settings)
     serve_flower(settings, brokers.for_queue(options.queue) if options.queue else brokers.main(), listener)
 
 
