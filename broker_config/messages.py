@@ -27,6 +27,7 @@ class _Payload(msgspec.Struct, omit_defaults=True):
     number: int = 1
     team: str | None = None
     grant: str | None = None
+    bundle: tuple[str, str | None] | None = None
 
 
 class Declined(Exception):
@@ -46,7 +47,7 @@ class Kind:
     def arguments(self, attempt: Attempt) -> list[Any]:
         task = attempt.task.to_dict()
         payload = {"format": FORMAT, "task": task, "run": attempt.run, "number": attempt.number, "team": attempt.team}
-        return [{**payload, "grant": attempt.grant} if attempt.grant else payload]
+        return [{**payload, "grant": attempt.grant, "bundle": attempt.bundle} if attempt.grant else payload]
 
     def attempt(self, attempt_id: str, arguments: list[Any], team: str | None) -> Attempt:
         """The inverse, on a worker of `team`. Raises ValueError or ShunterError for what must not run."""
@@ -59,7 +60,9 @@ class Kind:
         # A global worker may run a team's task: a team can use the global executors.
         if team is not None and payload.team != team:
             raise ValueError(f"it is not a task of the team {team!r}")
-        return Attempt(attempt_id, payload.task, payload.run, payload.number, payload.team, grant=payload.grant)
+        return Attempt(
+            attempt_id, payload.task, payload.run, payload.number, payload.team, 0, payload.grant, payload.bundle
+        )
 
     def describe(self, attempt: Attempt) -> tuple[str, str]:
         """A name and a line of detail for Flower. Neither may hold a secret."""

@@ -52,6 +52,8 @@ class Launcher:
 
     def launch(self, order: Start) -> Process:
         """Raises CannotStart for a fault of the task, and OSError when the host is out of something."""
+        if order.refusal:
+            raise CannotStart(order.refusal)
         ours: list[int] = []
         theirs: list[int] = []
         try:

@@ -24,6 +24,8 @@ class Start(_Message):
     timeout: float | None
     #: Output that outgrows memory goes to this path, plus `.stdout` or `.stderr`.
     spool: str
+    #: Why it cannot be started.
+    refusal: str | None = None
 
 
 class Stop(_Message):

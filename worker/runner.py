@@ -18,6 +18,7 @@ from shunter.broker_config.settings import Settings
 from shunter.sdk.outcome import STREAMS, Chunk, Outcome
 from shunter.sdk.task import Attempt
 from shunter.worker import protocol, strays, system
+from shunter.worker.checkouts import Checkouts
 from shunter.worker.desk import Desk
 from shunter.worker.environment import task_environment
 from shunter.worker.masking import Secrets
@@ -105,6 +106,7 @@ class Runner:
         self._next_sweep = 0.0
         self._keys = itertools.count()
         self._jobs: dict[int, Job] = {}
+        self._checkouts = Checkouts(settings, self._send)
         self._start_supervisor()
 
     def _start_supervisor(self) -> None:
@@ -148,24 +150,29 @@ class Runner:
             "SHUNTER_WORKER": self._name,
         }
         arguments = b"" if task.call is None else msgspec.json.encode((task.args, task.kwargs))
-        self._orders.append(
-            protocol.Start(key, task.command, task.call, arguments, env, task.cwd, task.timeout, job.spool)
-        )
+        order = protocol.Start(key, task.command, task.call, arguments, env, task.cwd, task.timeout, job.spool)
+        if attempt.bundle is None or self._checkouts.prepare(order, attempt.team, attempt.bundle):
+            self._orders.append(order)
         return job
 
     def stop(self, job: Job, with_signal: int = signal.SIGTERM) -> None:
         """Signal all its processes, and kill those that remain after the grace. It ends as cancelled."""
         if job.outcome is None:
+            self._orders += self._checkouts.withdraw(job.key)
             self._orders.append(protocol.Stop(job.key, int(with_signal), self._setup.kill_grace))
 
     def flush(self) -> None:
         if self._orders:
-            with suppress(ConnectionError):  # `receive` will find that it has died.
-                self._socket.sendall(protocol.frame(self._orders))
+            with self._checkouts.lock:
+                self._send(self._orders)
             self._orders.clear()
             if time.monotonic() > self._next_sweep:
                 self._next_sweep = time.monotonic() + _SWEEP_INTERVAL
                 delete_old_files(self._spool, self._retention)
+
+    def _send(self, orders: Sequence[protocol.Order]) -> None:
+        with suppress(ConnectionError):  # `receive` will find that it has died.
+            self._socket.sendall(protocol.frame(orders))
 
     def receive(self) -> list[Job]:
         """The jobs that ended or wrote output. If the supervisor died, all have ended as `worker_lost`."""
@@ -223,6 +230,7 @@ class Runner:
         """Kill whatever still runs."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # Even if a fork of this process holds a copy.
+        self._checkouts.withdraw_all()
         self._socket.close()
         self._desk.close()
         try:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from shunter.sdk import Attempt, Outcome, RemoteError
+from shunter.sdk.outcome import Wait
 from shunter.worker.masking import Secrets
 from shunter.worker.protocol import Ended
 
@@ -16,6 +17,7 @@ class _Said(msgspec.Struct):
     result: Any = None
     error: RemoteError | None = None
     stage: str | None = None
+    wait: Wait | None = None
 
 
 _decode_said = msgspec.json.Decoder(_Said).decode
@@ -43,7 +45,7 @@ def judge(attempt: Attempt, end: Ended, worker: str, delivery: int, secrets: Sec
         outcome.cause, outcome.reason = "not_started" if said.stage else "exception", summary[:_MAX_REASON]
         outcome.error = said.error
     elif end.code == 0:
-        outcome.state, outcome.result = "success", said.result
+        outcome.state, outcome.result, outcome.wait = "success", said.result, said.wait
         outcome.reason = "exit code 0" if attempt.task.call is None else "returned"
     else:
         outcome.reason = (
