@@ -14,7 +14,9 @@ _STUCK_AFTER = 15.0
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "health", health, "exit with 1 unless this host's workers can take tasks")
-    parser.add_argument("--live", action="store_true", help="fail only if one is dead or stuck, as a liveness probe must")
+    parser.add_argument(
+        "--live", action="store_true", help="fail only if one is dead or stuck, as a liveness probe must"
+    )
     add_team(parser, "only this team's (default: all)")
     add_json(parser)
 
