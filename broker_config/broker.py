@@ -28,6 +28,7 @@ class Address:
     tls: Tls | None = None
     master_name: str = ""
     sentinel_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
+    engine_options: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __repr__(self) -> str:
         return urls.mask(self.url)
@@ -47,6 +48,8 @@ class Broker:
     max_redeliveries: int
     retention: float
     output_limit: int
+    #: On RabbitMQ: whether new queues are declared with priorities.
+    priorities: bool = True
 
     @property
     def heartbeat(self) -> float:
@@ -107,6 +110,7 @@ class Brokers:
                 max_redeliveries=get(celery.MAX_REDELIVERIES),
                 retention=get(celery.RESULT_RETENTION),
                 output_limit=get(celery.BROKER_OUTPUT_LIMIT),
+                priorities=get(celery.RABBITMQ_PRIORITIES),
             )
         return self._by_url[url]
 
@@ -118,6 +122,8 @@ class Brokers:
             raise ShunterError(f"RabbitMQ cannot hold results, and no result_backend is set. Set {where}.")
         if not url or (url == broker.url and get(celery.RESULT_KEY_PREFIX) == broker.prefix):
             return None
+        if urls.scheme(url).startswith("db+"):
+            return Address(url, engine_options=get(celery.RESULT_ENGINE_OPTIONS))
         return self._address(
             url,
             get(celery.RESULT_KEY_PREFIX),

@@ -1,7 +1,6 @@
 """A Celery app for one broker of one scope: remote control, events, and what Flower connects with."""
 
 import json
-import ssl
 from typing import Any
 
 from celery import Celery
@@ -11,6 +10,7 @@ from celery.app.utils import Settings as CeleryConfig
 from shunter.broker_config import redis_client, urls
 from shunter.broker_config.broker import Address, Broker
 from shunter.broker_config.options import celery as options
+from shunter.broker_config.rabbit import connection as rabbit
 from shunter.broker_config.settings import Settings
 
 
@@ -36,6 +36,7 @@ def make_app(settings: Settings, broker: Broker) -> Any:
         result_backend=results.url.replace("redis+socket://", "socket://"),
         result_backend_transport_options=_redis_options(results),
         redis_backend_use_ssl=_tls(results),
+        database_engine_options=results.engine_options,
         result_expires=int(broker.retention),
         accept_content=["json"],
         worker_send_task_events=True,
@@ -50,12 +51,7 @@ def _tls(address: Address) -> dict[str, Any] | None:
         return None
     if address.is_redis:
         return redis_client.tls_options(address)
-    return {
-        "cert_reqs": ssl.CERT_REQUIRED,
-        "ca_certs": address.tls.ca_file,
-        "certfile": address.tls.cert_file,
-        "keyfile": address.tls.key_file,
-    }
+    return rabbit.tls_options(address)
 
 
 def _redis_options(address: Address) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import sqlalchemy as sql
 
 from shunter.broker_config import urls
 from shunter.broker_config.broker import Address
+from shunter.broker_config.options.celery import RESULT_ENGINE_OPTIONS
 from shunter.sdk.errors import BrokerError
 
 # A server that has gone silent must become an error in seconds. The URL's own values win over these.
@@ -46,8 +47,11 @@ class SqlBackend:
             raise self._explain("it is not a database URL", "Write it as db+postgresql://user@host/name.") from None
         kind = url.get_backend_name()
         timeouts = {key: value for key, value in _TIMEOUTS.get(kind, {}).items() if key not in url.query}
+        options = {"pool_recycle": 1800, "hide_parameters": True, **self._address.engine_options}
         try:
-            return sql.create_engine(url, connect_args=timeouts, pool_recycle=1800, hide_parameters=True)
+            return sql.create_engine(url, connect_args=timeouts | options.pop("connect_args", {}), **options)
+        except TypeError as error:
+            raise self._explain(error, f"Correct {RESULT_ENGINE_OPTIONS}.") from None
         except ImportError as error:
             extra = f", or `pip install 'shunter[{_EXTRAS[kind]}]'` and name that one" if kind in _EXTRAS else ""
             raise self._explain(error, f"Install the driver that the URL names{extra}.") from None

@@ -16,6 +16,14 @@ RESULT_BACKEND = Option(
     "Where Celery's result records go: a Redis URL, or `db+` and a database URL. Unset: the broker's own Redis.",
     secret=True,
 )
+RESULT_ENGINE_OPTIONS = Option(
+    "celery",
+    "result_backend_sqlalchemy_engine_options",
+    JSON_OBJECT,
+    "",
+    'Arguments of SQLAlchemy\'s `create_engine` for a `db+` result backend, such as `{"connect_args": {...}}`.',
+    secret=True,
+)
 RESULT_RETENTION = Option(
     "celery",
     "result_retention",
@@ -52,6 +60,13 @@ IDLE_TIMEOUT = Option(
 )
 MIN_FREE_MEMORY = Option(
     "celery", "worker_min_free_memory", SIZE, "0", "A worker takes no new task while less memory than this is free."
+)
+RABBITMQ_PRIORITIES = Option(
+    "celery",
+    "rabbitmq_priorities",
+    BOOLEAN,
+    "True",
+    "Declare new RabbitMQ queues with `x-max-priority` 3. Turn it off where stock Celery declares the same queues.",
 )
 SSL_ACTIVE = Option(
     "celery", "ssl_active", BOOLEAN, "False", "Use TLS to the broker, as `rediss://` and `amqps://` do."
