@@ -71,7 +71,7 @@ class Kind:
 
 def message_parts(kind: Kind, attempt: Attempt) -> tuple[dict[str, Any], bytes]:
     """The headers and body of an attempt's message."""
-    headers = {"lang": "py", "task": kind.name, "id": attempt.id, "argsrepr": "(...)", "shunter": FORMAT}
+    headers = {"shunter": FORMAT, "task": kind.name, "id": attempt.id, "lang": "py", "argsrepr": "(...)"}
     return headers, _encode([kind.arguments(attempt), {}, _EMBED])
 
 

@@ -31,6 +31,8 @@ _READ_SIZE = 1 << 18
 _PROGRESS_INTERVAL = 0.2
 # Starting a process blocks until it has begun, so ended tasks are reported between short bursts.
 _BURST = 8
+# A task that is over this soon is read once, at its end, and never costs a registration.
+_WATCH_AFTER = 0.005
 
 
 class _Task:
@@ -68,7 +70,7 @@ class Supervisor:
         self._starved = False
         self._by_job: dict[int, _Task] = {}
         self._by_pid: dict[int, _Task] = {}
-        self._unwatched: set[_Task] = set()
+        self._unwatched: dict[_Task, None] = {}
         self._lingering: set[_Task] = set()
         self._deadlines: list[tuple[float, int]] = []
         self._progressed: set[_Task] = set()
@@ -112,6 +114,8 @@ class Supervisor:
         if self._waiting and not self._starved:
             return 0
         moments = [self._deadlines[0][0]] if self._deadlines else []
+        if self._unwatched:
+            moments.append(next(iter(self._unwatched)).started + _WATCH_AFTER)
         if self._progressed:
             moments.append(self._next_progress)
         return min(min(moments) - time.monotonic(), 3600) if moments else None
@@ -150,17 +154,16 @@ class Supervisor:
                     self._reports.append(Ended(order.job, start_error=f"cannot start a process: {error.strerror}"))
             else:
                 self._by_job[task.job] = self._by_pid[task.process.pid] = task
-                self._unwatched.add(task)
+                self._unwatched[task] = None
                 if order.timeout is not None:
                     self._set_deadline(task, task.started + order.timeout)
 
     def _watch(self) -> None:
-        """Tasks that were over within their burst never cost a registration."""
-        for task in self._unwatched:
+        while self._unwatched and (task := next(iter(self._unwatched))).started < time.monotonic() - _WATCH_AFTER:
+            del self._unwatched[task]
             for fd in task.pipes:
                 self._selector.register(fd, selectors.EVENT_READ, task)
             self._note_progress(task)
-        self._unwatched.clear()
 
     def _read(self, task: _Task, fd: int) -> bool:
         """Returns whether there may be more."""
@@ -226,7 +229,8 @@ class Supervisor:
             if task.captures:
                 task.end.output = task.captures[0].close(), task.captures[1].close()
             self._reports.append(task.end)
-        for tasks in (self._lingering, self._unwatched, self._progressed):
+            self._unwatched.pop(task, None)
+        for tasks in (self._lingering, self._progressed):
             tasks.difference_update(ended)
         self._starved = False
 

@@ -3,7 +3,8 @@
 -- Beside kombu's queue lists and Celery's result records, the keys are, after `shunter:1:`
 --   broker             hash    epoch, server, tick, hold, calm, output
 --   attempt:<id>       hash    state (queued, running, done), queue, list, since, reader, fence, session, worker,
---                              delivery, message, lost, cancel, foreign, once, outcome, first, read, epoch
+--                              delivery, message, lost, cancel, foreign, once, outcome, epoch,
+--                              and, as counts of its chunks: shipped, read (sent to its reader), first (acknowledged)
 --   output:<id>        list    unread chunks; `unread` (hash) has their bytes by attempt
 --   workers            zset    session -> when its lease ends; `worker-info` and `worker-turn` (hashes) go with it
 --   lost-workers       list    the last workers whose leases ran out
@@ -19,9 +20,9 @@ local request = cjson.decode(ARGV[1])
 local call = redis.call
 local P = request.prefix .. 'shunter:1:'
 local BANDS = {'', '\6\0223', '\6\0226', '\6\0229'}
-local BUCKETS = {0.01, 0.1, 1, 10, 60, 600, 3600}
+local BUCKETS = {'0.01', '0.1', '1', '10', '60', '600', '3600'}
 local GRACE = request.grace
-local READ_TTL = 60000  -- a record outlasts any delayed request that could send its attempt again
+local READ_TTL = '60000'  -- a record outlasts any delayed request that could send its attempt again
 
 local blobs_taken = 1
 local function blob()
@@ -29,7 +30,9 @@ local function blob()
   return ARGV[blobs_taken]
 end
 
+-- Redis is slow to turn Lua's numbers into text, so the common ones are turned once.
 local function int(number) return string.format('%d', number) end
+local RETENTION = int(request.retention)
 
 -- At maxmemory Redis refuses only a script's first write. The probe learns whether it is full, and the DEL lets
 -- the rest go on: work that was accepted must still finish, which is also what frees memory.
@@ -51,14 +54,17 @@ elseif now - (tonumber(state[2]) or now) > request.gap then
   calm = math.max(calm, now + math.min(GRACE, request.lease))
   call('HSET', P .. 'broker', 'calm', int(calm))
 end
-call('HSET', P .. 'broker', 'tick', int(now))
+local NOW, EPOCH = int(now), int(epoch)
+call('HSET', P .. 'broker', 'tick', NOW)
 
 local closed = {}  -- outcomes that a script decided by itself
 
 local function attempt_key(id) return P .. 'attempt:' .. id end
 
--- The id and headers of a Celery message, or nothing.
+-- The id and headers of a Celery message, or nothing. Ours begin alike, which saves parsing all of them.
 local function message_id(message)
+  local task, ours = string.match(message, '^{"headers":{"shunter":1,"task":"([%w._]+)","id":"([%w-]+)"')
+  if ours then return ours, {shunter = 1, task = task} end
   local parsed, envelope = pcall(cjson.decode, message)
   local headers = parsed and type(envelope) == 'table' and envelope.headers
   local id = type(headers) == 'table' and headers.id
@@ -75,21 +81,47 @@ local function ring(name)
   rung[name] = true
 end
 
-local told = {}
+-- News, notices and counts are gathered, and written by `flush` with one command for each key.
+local news, notices, counts = {}, {}, {}
+
+local function gather(lists, name, first, second)
+  local list = lists[name] or {}
+  lists[name], list[#list + 1] = list, first
+  list[#list + 1] = second
+end
+
 local function tell_reader(reader, id, wake)
   if not reader then return end
   moment = moment + 1
-  call('ZADD', P .. 'news:' .. reader, int(moment), id)
-  if not told[reader] then call('PEXPIRE', P .. 'news:' .. reader, request.retention) end
-  told[reader] = true
+  gather(news, reader, int(moment), id)
   if wake then ring('reader:' .. reader) end
 end
 
-local alive = {}
 local function tell_worker(session, notice)
-  if not session then return end
-  if alive[session] == nil then alive[session] = call('ZSCORE', P .. 'workers', session) end
-  if alive[session] then call('RPUSH', P .. 'notices:' .. session, notice) end
+  if session then gather(notices, session, notice) end
+end
+
+local function count(queue, name, amount)
+  counts[queue] = counts[queue] or {}
+  counts[queue][name] = (counts[queue][name] or 0) + amount
+end
+
+local function call_with_all(command, key, values)
+  for first = 1, #values, 2000 do call(command, key, unpack(values, first, math.min(#values, first + 1999))) end
+end
+
+local function flush()
+  for reader, list in pairs(news) do
+    call_with_all('ZADD', P .. 'news:' .. reader, list)
+    call('PEXPIRE', P .. 'news:' .. reader, RETENTION)
+  end
+  for session, list in pairs(notices) do
+    if call('ZSCORE', P .. 'workers', session) then call_with_all('RPUSH', P .. 'notices:' .. session, list) end
+  end
+  for queue, amounts in pairs(counts) do
+    for name, amount in pairs(amounts) do call('HINCRBY', P .. 'stats:' .. queue, name, int(amount)) end
+  end
+  news, notices, counts = {}, {}, {}
 end
 
 local function queue_lists(queue)
@@ -125,32 +157,38 @@ end
 
 local function result_key(id) return request.prefix .. 'celery-task-meta-' .. id end
 
-local function store_result(id, record)
-  local left = call('PTTL', attempt_key(id))
-  local foreign = call('HEXISTS', attempt_key(id), 'foreign') == 1
-  call('SET', result_key(id), record, 'PX', (left > 0 and not foreign) and left or request.retention)
-  call('PUBLISH', result_key(id), record)
+local function store_result(id, record, life)
+  local key = result_key(id)
+  call('SET', key, record, 'PX', life)
+  call('PUBLISH', key, record)
 end
 
--- The one way into the final state.
-local function finish(id, outcome, final_state, duration)
+-- The record of an outcome that came first, and may have been read since.
+local function store_late_result(id, record)
+  local left = call('HEXISTS', attempt_key(id), 'foreign') == 0 and call('PTTL', attempt_key(id))
+  store_result(id, record, left and left > 0 and left or RETENTION)
+end
+
+local function ownership(id)
+  return call('HMGET', attempt_key(id), 'reader', 'session', 'queue', 'foreign', 'state', 'delivery')
+end
+
+-- The one way into the final state. `was` is the attempt's `ownership`.
+local function finish(id, was, outcome, final_state, duration)
   local key = attempt_key(id)
-  local was = call('HMGET', key, 'reader', 'session', 'queue', 'foreign')
   if was[2] then call('SREM', P .. 'held:' .. was[2], id) end
-  call('HDEL', key, 'message', 'list')
-  call('HSET', key, 'state', 'done', 'outcome', outcome)
-  call('PEXPIRE', key, was[4] and READ_TTL or request.retention)
+  call('HSET', key, 'state', 'done', 'outcome', outcome, 'message', '')
+  call('PEXPIRE', key, was[4] and READ_TTL or RETENTION)
   tell_reader(was[1], id, true)
   if not was[3] then return end
-  local stats = P .. 'stats:' .. was[3]
-  call('HINCRBY', stats, final_state, 1)
+  count(was[3], final_state, 1)
   if duration then
     local bucket = 'inf'
     for _, limit in ipairs(BUCKETS) do
-      if duration <= limit then bucket = limit break end
+      if duration <= tonumber(limit) then bucket = limit break end
     end
-    call('HINCRBY', stats, 'le:' .. bucket, 1)
-    call('HINCRBY', stats, 'microseconds', int(duration * 1000000))
+    count(was[3], 'le:' .. bucket, 1)
+    count(was[3], 'microseconds', duration * 1000000)
   end
 end
 
@@ -159,7 +197,7 @@ local function close(id, final_state, cause, reason)
   local outcome = cjson.encode({
     attempt = id, state = final_state, cause = cause, reason = reason, worker = was[1] or nil, delivery = tonumber(was[2]),
   })
-  finish(id, outcome, final_state)
+  finish(id, ownership(id), outcome, final_state)
   call('HDEL', attempt_key(id), 'session')  -- a worker that still runs it must find it lost, not settled
   table.insert(closed, outcome)
 end
@@ -181,9 +219,9 @@ local function put_back(id, blame)
   if blame and (was[9] or lost > request.max_redeliveries) then return close_as_lost(id, lost, was[7]) end
   call('SREM', P .. 'held:' .. was[1], id)
   call('HDEL', key, 'session', 'message', 'once')
-  call('HSET', key, 'state', 'queued', 'lost', lost, 'since', int(now))
+  call('HSET', key, 'state', 'queued', 'lost', lost, 'since', NOW)
   call('RPUSH', is_suspect(lost) and P .. 'suspects:' .. was[4] or was[5], was[6])
-  if blame then call('HINCRBY', P .. 'stats:' .. was[4], 'redelivered', 1) end
+  if blame then count(was[4], 'redelivered', 1) end
   ring('queue:' .. was[4])
   tell_reader(was[8], id, false)
 end
@@ -221,13 +259,12 @@ local function end_session(session, blame)
   call('HDEL', P .. 'worker-info', session)
   call('HDEL', P .. 'worker-turn', session)
   call('DEL', P .. 'notices:' .. session)
-  alive[session] = false
 end
 
 -- An attempt whose outcome is safe with its owner. If stale data brought it back to life, this ends it again.
 local function retire(id)
   local key = attempt_key(id)
-  local was = call('HMGET', key, 'state', 'session')
+  local was = call('HMGET', key, 'state', 'session', 'shipped')
   if not was[1] then return end
   if was[1] ~= 'done' then
     if was[2] then call('SREM', P .. 'held:' .. was[2], id) end
@@ -235,7 +272,7 @@ local function retire(id)
     call('HSET', key, 'state', 'done')
   end
   tell_worker(was[2], (was[1] == 'done' and 'r' or 'l') .. id)
-  drop_output(id)
+  if was[3] then drop_output(id) end
   call('PEXPIRE', key, READ_TTL)
   call('PEXPIRE', result_key(id), READ_TTL)
 end
@@ -271,6 +308,9 @@ end
 
 -- Events and result records that rode along with the request. Their blobs come first.
 if request.events then call('PUBLISH', request.events, blob()) end
-for _, id in ipairs(request.records or {}) do store_result(id, blob()) end
+for _, id in ipairs(request.records or {}) do store_late_result(id, blob()) end
 
-local function reply(...) return {epoch, now, closed, ...} end
+local function reply(...)
+  flush()
+  return {epoch, now, closed, ...}
+end

@@ -26,7 +26,7 @@ for _, item in ipairs(request.held) do
     end
     unqueue(id, message)
     call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
-      'queue', queue, 'list', list, 'message', message, 'epoch', int(epoch))
+      'queue', queue, 'list', list, 'message', message, 'epoch', EPOCH)
     call('HSETNX', key, 'lost', times_lost)
     if foreign then call('HSET', key, 'foreign', 1) end
     if once then call('HSET', key, 'once', 1) end

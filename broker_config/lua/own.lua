@@ -21,9 +21,10 @@ end
 local function follow(id, fence)
   local key = attempt_key(id)
   local was = call('HMGET', key, 'state', 'fence', 'outcome', 'first')
-  if not was[1] or (was[1] == 'done' and not was[3]) then return false end
+  if not was[1] then return false end
+  if was[1] == 'done' and not was[3] then return call('DEL', key) and false end
   if fence >= (tonumber(was[2]) or 0) then
-    call('HSET', key, 'reader', reader, 'fence', fence, 'read', was[4] or 0, 'epoch', int(epoch))
+    call('HSET', key, 'reader', reader, 'fence', fence, 'read', was[4] or 0, 'epoch', EPOCH)
     if was[1] ~= 'queued' then tell_reader(reader, id, false) end
   end
   return true
@@ -38,7 +39,7 @@ local function find()
 end
 
 local function publish()
-  local checked, refusals = {}, {}
+  local checked, refusals, messages = {}, {}, {}
   for _, item in ipairs(request.publish) do
     local id, fence, queue, band, lost, redeliver = unpack(item)
     local message, key = blob(), attempt_key(id)
@@ -47,17 +48,17 @@ local function publish()
       table.insert(refusals, {id, queue, checked[queue]})
     elseif not full and not follow(id, fence) then
       local list = request.prefix .. queue .. BANDS[band / 3 + 1]
-      call('DEL', key)
-      call('HSET', key, 'state', 'queued', 'reader', reader, 'fence', fence, 'queue', queue, 'list', list,
-        'since', int(now), 'lost', lost, 'epoch', int(epoch))
+      call('HSET', key, 'state', 'queued', 'reader', reader, 'fence', int(fence), 'queue', queue, 'list', list,
+        'since', NOW, 'lost', int(lost), 'epoch', EPOCH)
       if lost > (redeliver and request.max_redeliveries or 0) then
         close_as_lost(id, lost)
       else
-        call('LPUSH', list, message)
+        gather(messages, list, message)
         ring('queue:' .. queue)
       end
     end
   end
+  for list, all in pairs(messages) do call_with_all('LPUSH', list, all) end
   return refusals
 end
 
@@ -71,14 +72,15 @@ local function cancel_all()
 end
 
 local function collect()
-  local news, budget = {}, request.budget
+  local rows, budget, done = {}, request.budget, 0
+  flush()
   call('DEL', P .. 'bell:reader:' .. reader)
   for _, id in ipairs(budget > 0 and call('ZRANGE', news_key, 0, 1999) or {}) do
     local key = attempt_key(id)
-    local was = call('HMGET', key, 'state', 'worker', 'delivery', 'outcome', 'first', 'read', 'reader')
+    local was = call('HMGET', key, 'state', 'worker', 'delivery', 'outcome', 'first', 'read', 'reader', 'shipped')
     local first, read, chunks = tonumber(was[5]) or 0, tonumber(was[6]) or 0, {}
     if was[7] == reader then
-      while budget > 0 do
+      while budget > 0 and read + #chunks < (tonumber(was[8]) or 0) do
         local chunk = call('LINDEX', P .. 'output:' .. id, read - first + #chunks)
         if not chunk then break end
         budget = budget - #chunk
@@ -87,14 +89,15 @@ local function collect()
       if #chunks > 0 then call('HSET', key, 'read', read + #chunks) end
       -- An outcome waits until all its output has gone before it.
       local outcome = budget > 0 and was[4]
-      table.insert(news, {id, was[1] == 'running' and was[2], tonumber(was[3]) or 0, outcome, chunks, read + #chunks})
+      table.insert(rows, {id, was[1] == 'running' and was[2], tonumber(was[3]) or 0, outcome, chunks, read + #chunks})
       if budget <= 0 then break end
       budget = budget - (outcome and #outcome or 0)
     end
-    call('ZREM', news_key, id)
+    done = done + 1
     if budget <= 0 then break end
   end
-  return news
+  if done > 0 then call('ZREMRANGEBYRANK', news_key, 0, done - 1) end
+  return rows
 end
 
 if request.epoch ~= epoch or now > request.deadline then return reply() end
@@ -107,5 +110,5 @@ if request.chores then
   do_chores()
   workers = call('HVALS', P .. 'worker-info')
 end
-local news = collect()
-return reply(news, call('EXISTS', news_key), unknown, refusals, full and 1 or 0, workers)
+local rows = collect()
+return reply(rows, call('EXISTS', news_key), unknown, refusals, full and 1 or 0, workers)

@@ -8,18 +8,19 @@ local function renew()
 end
 
 local function owns(id, delivery)
-  local was = call('HMGET', attempt_key(id), 'state', 'session', 'delivery', 'reader', 'foreign')
-  return was[1] == 'running' and was[2] == session and tonumber(was[3]) == delivery, was[4], was[5]
+  local was = ownership(id)
+  return was[5] == 'running' and was[2] == session and tonumber(was[6]) == delivery and was
 end
 
 local function ship_output()
   for _, item in ipairs(request.output) do
     local id, chunk = item[1], blob()
-    local mine, reader, foreign = owns(id, item[2])
-    if mine and not foreign then
+    local was = owns(id, item[2])
+    if was and not was[4] then
+      call('HINCRBY', attempt_key(id), 'shipped', '1')
       call('RPUSH', P .. 'output:' .. id, chunk)
       count_output(id, #chunk)
-      tell_reader(reader, id, true)
+      tell_reader(was[1], id, true)
     end
   end
 end
@@ -28,9 +29,10 @@ local function settle()
   local refused = {}
   for _, item in ipairs(request.settle) do
     local id, outcome, record = item[1], blob(), request.with_records and blob()
-    if owns(id, item[2]) then
-      finish(id, outcome, item[3], item[4])
-      if record then store_result(id, record) end
+    local was = owns(id, item[2])
+    if was then
+      finish(id, was, outcome, item[3], item[4])
+      if record then store_result(id, record, RETENTION) end
     else
       table.insert(refused, id)
     end
@@ -59,7 +61,7 @@ local function hand_back()
   end
 end
 
-local claims, unreadable, pops, bytes = {}, 0, 0, 0
+local claims, claimed, unreadable, pops, bytes = {}, {}, 0, 0, 0
 
 local function lease(message, queue, list)
   local id, headers = message_id(message)
@@ -73,14 +75,14 @@ local function lease(message, queue, list)
   if was[1] ~= 'queued' and (was[1] or not foreign) then return end
   -- Stale data can bring back an attempt that has long finished. So after data may have been lost, one runs only if
   -- its owner has asked for it since. An owner that comes later finds it unknown, and sends it again.
-  if not foreign and tonumber(was[6]) ~= epoch and not request.once[headers.task or ''] then return call('DEL', key) end
+  if not foreign and was[6] ~= EPOCH and not request.once[headers.task or ''] then return call('DEL', key) end
   local delivery, lost = math.max(now, (tonumber(was[2]) or 0) + 1), tonumber(was[3]) or 0
   list = was[5] or list
-  call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
-    'queue', queue, 'list', list, 'message', message)
-  if foreign then call('HSET', key, 'foreign', 1) end
+  call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name,
+    'delivery', delivery == now and NOW or int(delivery), 'message', message)
+  if foreign then call('HSET', key, 'foreign', 1, 'queue', queue, 'list', list) end
   if request.once[headers.task or ''] then call('HSET', key, 'once', 1) end
-  call('SADD', P .. 'held:' .. session, id)
+  table.insert(claimed, id)
   tell_reader(was[4], id, false)
   bytes = bytes + #message
   table.insert(claims, {id, delivery, queue, list, lost, foreign and 1 or 0, message})
@@ -144,12 +146,14 @@ end
 
 local open = #refusals == 0 and open_queues() or {}
 claim(open)
+call_with_all('SADD', P .. 'held:' .. session, claimed)
 -- This worker took the token that would have woken another, so it passes it on if it leaves work behind.
 for _, queue in ipairs(open) do
   if queue == request.woken_by and not has_room() and has_work(queue) then ring('queue:' .. queue) end
 end
 
-local notices = call('LPOP', P .. 'notices:' .. session, 10000) or {}
+flush()
+local heard = call('LPOP', P .. 'notices:' .. session, '10000') or {}
 if request.leave then end_session(session, false) end
 local congested = full or (tonumber(state[5]) or 0) > request.output_limit
-return reply(claims, has_room() and 0 or 1, refused, notices, congested and 1 or 0, refusals, unreadable)
+return reply(claims, has_room() and 0 or 1, refused, heard, congested and 1 or 0, refusals, unreadable)

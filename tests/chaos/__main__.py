@@ -44,9 +44,9 @@ def write_tasks(site, count, chance):
     return path
 
 
-def plan_faults(count, chance):
+def plan_faults(count, chance, kinds):
     """Every kind at least once, each due when so many lines are in the ledger."""
-    kinds = list(FAULTS) * max(1, round(count / TASKS_BETWEEN_FAULTS / len(FAULTS)))
+    kinds = kinds * max(1, round(count / TASKS_BETWEEN_FAULTS / len(FAULTS)))
     chance.shuffle(kinds)
     moments = sorted(chance.randrange(10, int(count * 1.8)) for _ in kinds)
     return [
@@ -89,10 +89,13 @@ def inject(cluster, plan):
 
 def run(site, count, seed, breakage):
     chance, began = random.Random(seed), time.monotonic()
+    kinds, max_redeliveries = list(FAULTS), 20
     if breakage:
         break_a_copy(site, breakage)
-    cluster = Cluster(site, write_tasks(site, count, chance))
-    injected = inject(cluster, plan_faults(count, chance))
+        # In a short run, other faults would excuse or wipe out what the bug does.
+        kinds, max_redeliveries = ["freeze-worker-past-lease"], 2
+    cluster = Cluster(site, write_tasks(site, count, chance), max_redeliveries)
+    injected = inject(cluster, plan_faults(count, chance, kinds))
     recorded, announced = defaultdict(list), defaultdict(set, cluster.announced)
     for seq, state in site.query("SELECT seq, state FROM shunter_attempts"):
         recorded[str(seq)].append(state)

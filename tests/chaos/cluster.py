@@ -23,8 +23,8 @@ BREAKAGES = {
     "owner-check": [
         (
             "work.lua",
-            "return was[1] == 'running' and was[2] == session and tonumber(was[3]) == delivery,",
-            "return true,",
+            "return was[5] == 'running' and was[2] == session and tonumber(was[6]) == delivery and was",
+            "return was",
         ),
         ("join.lua", "return reply(lost, settled)", "return reply({}, settled)"),
     ],
@@ -44,11 +44,11 @@ def break_a_copy(site, breakage):
 class Cluster:
     """Each fault is a generator that yields how long to wait before it goes on."""
 
-    def __init__(self, site, task_file):
+    def __init__(self, site, task_file, max_redeliveries):
         self.site = site
         self.redis = site.redis()
         site.use_celery(self.redis.url, lease=LEASE)
-        site.set("celery", max_redeliveries=20)
+        site.set("celery", max_redeliveries=max_redeliveries)
         self.proxies = {name: site.keep(Proxy(self.redis.port)) for name in (*WORKERS, "submitter")}
         self.processes = {name: site.worker("-c", 16, name=name, env=self._through_proxy(name)) for name in WORKERS}
         self.announced = defaultdict(set)
