@@ -11,7 +11,7 @@ from shunter.broker_config.options import core
 from shunter.broker_config.settings import Settings
 from shunter.executor.base import Executor
 from shunter.executor.redis_route import RedisRoute
-from shunter.sdk import Attempt, ShunterError
+from shunter.sdk import Attempt
 
 
 class Route(Protocol):
@@ -103,6 +103,8 @@ class CeleryExecutor(Executor):
         return self._by_queue[queue]
 
     def _open_route(self, broker: Broker) -> Route:
-        if not broker.address.is_redis:
-            raise ShunterError(f"expected a Redis broker, found {broker.address}.")
-        return RedisRoute(self, broker)
+        if broker.address.is_redis:
+            return RedisRoute(self, broker)
+        from shunter.executor.rabbit_route import RabbitRoute
+
+        return RabbitRoute(self, broker)

@@ -108,6 +108,10 @@ class Engine:
             os.getpid(),
         )
 
+    def hindrance(self) -> str | None:
+        """Why it cannot take tasks just now."""
+        return self.problem or next(iter(self.refused_queues.values()), None) or self.info().holding_back
+
     def connect(self) -> None:
         """The first contact. A broker or queue that cannot be used now is an error, not something to wait out."""
         self._join()

@@ -10,7 +10,6 @@ from shunter.broker_config.leases import Leases
 from shunter.broker_config.results import open_results
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.source import Source
-from shunter.sdk.errors import ShunterError
 from shunter.worker.celery_side import CelerySide
 from shunter.worker.engine import Engine
 from shunter.worker.plan import Plan
@@ -38,9 +37,7 @@ def serve(settings: Settings, plan: Plan) -> None:
         celery = CelerySide(settings, broker, engine)
         stack.callback(celery.stop)
         engine.on_reconnect = celery.reconnect
-        engine.on_heartbeat = lambda: presence.update(
-            engine.problem or next(iter(engine.refused_queues.values()), None)
-        )
+        engine.on_heartbeat = lambda: presence.update(engine.hindrance())
         gc.freeze()
         logger.info("%s ready: %d slot(s) for %s on %s", plan.name, plan.slots, ", ".join(plan.queues), broker.address)
         engine.run()
@@ -48,9 +45,12 @@ def serve(settings: Settings, plan: Plan) -> None:
 
 
 def _open_source(broker: Broker, plan: Plan) -> Source:
-    if not broker.address.is_redis:
-        raise ShunterError(f"expected a Redis broker, found {broker.address}.")
-    return Leases(broker, plan.name, {kind.name: kind for kind in plan.kinds})
+    kinds = {kind.name: kind for kind in plan.kinds}
+    if broker.address.is_redis:
+        return Leases(broker, plan.name, kinds)
+    from shunter.broker_config.rabbit.source import RabbitSource
+
+    return RabbitSource(broker, plan.name, kinds)
 
 
 def _check_results(broker: Broker) -> None:
