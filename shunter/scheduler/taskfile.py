@@ -14,6 +14,7 @@ from shunter.sdk.values import parse_duration
 
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _LOOKS_LIKE_JSON = re.compile(r'\{\s*"\w+"\s*:|\[\s*(\{|$)')
+_PASTED_SPACE = re.compile(r"[\w./-]*\xa0")
 _EXPECTED = {
     "command": "text for the shell, or a list of texts",
     "args": "a list",
@@ -67,6 +68,8 @@ def _parse_command(text: str, defaults: Mapping[str, Any]) -> Task:
         raise ShunterError("expected a whole command, found one that ends in a backslash. Join it with the next line.")
     if text[0] in "{[" and _LOOKS_LIKE_JSON.match(text):
         raise ShunterError("expected a shell command, found JSON. Name the file .jsonl, or give --format jsonl.")
+    if "\xa0" in text and _PASTED_SPACE.match(text):
+        raise ShunterError("expected a space at the program's name, found a no-break space. Type it again.")
     return Task(text, **defaults)
 
 
@@ -81,7 +84,7 @@ _decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 
 
 def _parse_json(text: str) -> Any:
-    advice = "Put each task on one line." if text[0] in '{["' else "For shell commands, give --format lines."
+    advice = "Put each task on one line." if text[0] in '{["' else "Start a comment with #, or give --format lines."
     try:
         return _decode(text)
     except json.JSONDecodeError as error:
@@ -116,9 +119,11 @@ def _parse_object(text: str, defaults: Mapping[str, Any]) -> Task:
 
 
 def _as_meant(key: str, value: Any) -> Any:
-    """Ids may be numbers, as the default ones are, and a timeout may have a unit."""
+    """Ids may be numbers, as the default ones are; a table's export writes 2 as 2.0; a timeout may have a unit."""
     if key == "id" and type(value) is int:
         return str(value)
+    if key in ("retries", "priority") and type(value) is float and value.is_integer():
+        return int(value)
     if key == "after" and isinstance(value, list):
         return [str(each) if type(each) is int else each for each in value]
     if key == "timeout" and isinstance(value, str):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from shunter.cli.main import main
 from shunter.scheduler.taskfile import BadTask, open_task_file, read_tasks
-from shunter.sdk.task import TASK_FIELDS
+from shunter.sdk.task import TASK_FIELDS, Task
 from tests.harness import free_port
 
 
@@ -85,6 +85,7 @@ def test_a_bad_line_is_named_and_nothing_runs(refused, tmp_path, line):
     ("content", "cause"),
     [
         (b'{"command": "true"}\n', "--format jsonl"),
+        ("echo\xa0a\n".encode(), "no-break space"),
         (b"echo a \\\n  b\n", "ends in a backslash"),
         ("echo é\n".encode("latin-1"), "Save the file as UTF-8"),
         ("echo a\n".encode("utf-16"), "Save the file as UTF-8"),
@@ -169,6 +170,12 @@ def test_an_untidy_file_reads_like_a_clean_one(tmp_path, untidy, as_json):
     (tmp_path / "t").write_bytes(UNTIDY[untidy]("\n".join(lines) + "\n").encode())
     with open_task_file(str(tmp_path / "t")) as file:
         assert [task.command for _, task in read_tasks(file, as_json, {})] == commands
+
+
+def test_values_are_read_as_they_are_meant():
+    line = '{"command": "true", "id": 7, "after": [3], "retries": 2.0, "timeout": "2m", "queue": null}'
+    [(_, task)] = read_tasks(io.StringIO(line), True, {"queue": "a", "retries": 5})
+    assert task == Task("true", id="7", after=["3"], retries=2, timeout=120, queue="a")
 
 
 _VALUES = st.recursive(
