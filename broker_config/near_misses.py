@@ -71,9 +71,9 @@ class _Names:
 
     def _with_right_underscores(self, name: str) -> str | None:
         for section in sorted(self._sections, key=len, reverse=True):
-            if parts := re.fullmatch(rf"airflow_+(?:(.+?)(_+))??{section}_+(.+)", name.lower()):
-                team, gap, key = parts.groups()
-                is_team = not team or team in self._teams or len(gap) > 1
+            if parts := re.fullmatch(rf"airflow_+(?:(.+?)(_+))??{section}(_+)(.+)", name.lower()):
+                team, before, after, key = parts.groups()
+                is_team = not team or team in self._teams or min(len(before), len(after)) > 1
                 if is_team and (section in FREE_SECTIONS or (section, plain_key(key)) in self._options):
                     return variable_name(team, section, key)
         return None

@@ -194,7 +194,7 @@ class Settings:
     def configured_teams(self) -> set[str]:
         """The teams that have a setting of their own."""
         in_file = {section.partition("=")[0] for section in self.sections if "=" in section}
-        matches = (re.match(r"AIRFLOW__((?:(?!__).)+_?)___(?!_)", name) for name in self.environ)
+        matches = (re.match(r"AIRFLOW__((?:(?!__).)+_?|_)___(?!_)", name) for name in self.environ)
         return in_file | {match[1].lower() for match in matches if match}
 
     def missing(self, option: Option[Any]) -> ShunterError:
