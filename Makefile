@@ -33,8 +33,8 @@ test-faults: .venv/has-test redis ## Kill, freeze and cut off workers and broker
 	@scripts/need faketime iproute2 util-linux
 	$(PYTEST) tests/faults
 
-test-servers: .venv/has-test redis ## RabbitMQ, Sentinel, TLS and SQL result backends
-	@scripts/need rabbitmq postgresql
+test-servers: .venv/has-test redis ## RabbitMQ, Sentinel, TLS, SQL result backends and the deployment files
+	@scripts/need rabbitmq postgresql docker-compose systemd
 	$(PYTEST) tests/servers
 
 test-databases: .venv/has-test redis ## The metadata database on PostgreSQL and MySQL

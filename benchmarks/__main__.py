@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import tempfile
 from contextlib import closing
 from dataclasses import asdict
@@ -28,6 +29,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.cases) - set(known):
         parser.error(f"expected cases among {', '.join(known)}, found {', '.join(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     print(HEADER)
     for name in options.cases or known:
         with tempfile.TemporaryDirectory(prefix="shunter-bench-") as folder, closing(Site(Path(folder))) as site:

@@ -75,7 +75,8 @@ class _Commands:
         stats: Reply = state.consumer.controller.stats()
         # The rest of what Celery says of its connection includes the Sentinels' password.
         shown = ("hostname", "port", "transport", "virtual_host")
-        return stats | {"broker": {key: value for key, value in stats.get("broker", {}).items() if key in shown}}
+        broker = {key: value for key, value in stats.get("broker", {}).items() if key in shown}
+        return stats | {"broker": broker, "prefetch_count": 0}
 
     def conf(self, state: Any, **_: Any) -> Reply:
         """Only what is known to hold no secret."""
