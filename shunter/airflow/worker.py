@@ -1,13 +1,12 @@
 """`shunter worker --airflow`. Of its processes, only the one that workloads are forked from keeps Airflow loaded."""
 
-import argparse
 import logging
 import os
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import msgspec
@@ -23,28 +22,28 @@ _ERRAND = [sys.executable, "-P", "-m", "shunter.airflow.errands"]
 logger = logging.getLogger("shunter.worker")
 
 
-def serve_airflow(options: argparse.Namespace) -> None:
-    if find_spec("airflow") is None:
-        raise ShunterError("--airflow needs Apache Airflow, which is not installed here. Install the `airflow` extra.")
-    if options.config:
-        if not os.path.isfile(options.config):
-            raise ShunterError(f"expected a settings file at {options.config}, found none. Check --config.")
-        os.environ["AIRFLOW_CONFIG"] = os.path.abspath(options.config)
-    setup = _ask_airflow(options.team)
-    settings = setup.scope.settings()
-    plan = Plan.of(settings, options.queues, options.concurrency, options.celery_hostname)
-    plan.pid_file, plan.remote_control = options.pid, setup.remote_control
-    plan.kinds, plan.preload = [WorkloadKind()], [RUN_MODULE]
-    plan.environment, plan.capture_output = {**os.environ, **setup.variables}, False
-    logging.getLogger("shunter").setLevel(setup.log_level)
-    for remark in setup.scope.remarks:
-        logger.warning("%s", remark)
-    with ExitStack() as stack:
-        if not options.skip_serve_logs:
-            stack.enter_context(serving_logs(setup.logs))
-        if setup.cleanup_interval > 0:
-            threading.Thread(target=_clean_bundles, args=[setup.cleanup_interval], daemon=True).start()
-        serve(settings, plan)
+class AirflowWorker:
+    def __init__(self, config: str | None, team: str | None, serve_logs: bool) -> None:
+        if find_spec("airflow") is None:
+            raise ShunterError("--airflow needs Apache Airflow, which is not installed. Install the `airflow` extra.")
+        if config:
+            if not os.path.isfile(config):
+                raise ShunterError(f"expected a settings file at {config}, found none. Check --config.")
+            os.environ["AIRFLOW_CONFIG"] = os.path.abspath(config)
+        self._setup, self._serve_logs = _ask_airflow(team), serve_logs
+        self.settings = self._setup.scope.settings()
+
+    def serve(self, plan: Plan) -> None:
+        setup = self._setup
+        plan.kinds, plan.preload, plan.remote_control = [WorkloadKind()], [RUN_MODULE], setup.remote_control
+        plan.environment, plan.capture_output = {**os.environ, **setup.variables}, False
+        logging.getLogger("shunter").setLevel(setup.log_level)
+        for remark in setup.scope.remarks:
+            logger.warning("%s", remark)
+        with serving_logs(setup.logs) if self._serve_logs else nullcontext():
+            if setup.cleanup_interval > 0:
+                threading.Thread(target=_clean_bundles, args=[setup.cleanup_interval], daemon=True).start()
+            serve(self.settings, plan)
 
 
 def _ask_airflow(team: str | None) -> WorkerSetup:

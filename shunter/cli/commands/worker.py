@@ -1,7 +1,6 @@
 """shunter worker"""
 
 import argparse
-from importlib import import_module
 from pathlib import Path
 
 from shunter.cli.arguments import Commands, add_command, add_team, duration, load_settings, positive
@@ -30,11 +29,12 @@ def worker(options: argparse.Namespace) -> None:
     from shunter.worker.plan import Plan
     from shunter.worker.serve import serve
 
+    airflow = None
     if options.airflow:
-        start_logging()
-        import_module("shunter.airflow.worker").serve_airflow(options)
-        return
-    settings = load_settings(options)
+        from shunter.airflow.worker import AirflowWorker
+
+        airflow = AirflowWorker(options.config, options.team, serve_logs=not options.skip_serve_logs)
+    settings = airflow.settings if airflow else load_settings(options)
     plan = Plan.of(settings, options.queues, options.concurrency, options.celery_hostname)
     plan.pid_file = options.pid
     if options.drain_timeout is not None:
@@ -44,4 +44,4 @@ def worker(options: argparse.Namespace) -> None:
     if options.min_free_memory is not None:
         plan.min_free_memory = settings.parse(MIN_FREE_MEMORY, Found(options.min_free_memory, "--min-free-memory"))
     start_logging(settings)
-    serve(settings, plan)
+    airflow.serve(plan) if airflow else serve(settings, plan)
