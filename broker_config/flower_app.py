@@ -113,7 +113,8 @@ class _Flower(Flower):  # type: ignore[misc]
             "basic_auth": listener.logins,
             "enable_events": False,  # Our workers always send them.
             "purge_offline_workers": _FORGET_WORKERS_AFTER,
-            "tasks_columns": "name,args,state,received,runtime,worker,result",
+            "tasks_columns": "name,uuid,args,state,result,received,runtime,worker",
+            "format_task": _with_reason_as_result,
         }
         for name, value in chosen.items():
             setattr(flower_options, name, value)
@@ -143,6 +144,12 @@ class _Flower(Flower):  # type: ignore[misc]
             }
             for queue in found.queues
         ]
+
+
+def _with_reason_as_result(task: Any) -> Any:
+    """One column says how each task ended, where stock Flower needs two."""
+    task.result = task.result or task.exception
+    return task
 
 
 def _is_kept(rule: Any) -> bool:
