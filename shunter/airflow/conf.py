@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
@@ -13,30 +14,41 @@ from shunter.airflow.scope import Scope
 from shunter.broker_config.option import Option, all_options
 from shunter.broker_config.options import celery, core
 from shunter.broker_config.settings import FREE_SECTIONS, plain_key, section_name, variable_name
-from shunter.sdk.errors import ShunterError
+from shunter.sdk.errors import ShunterError, suggest
 
 _STOCK_CONFIG = "airflow.providers.celery.executors.default_celery.DEFAULT_CELERY_CONFIG"
 _LONG_LEASE = 600
-_NO_POOL = "each workload gets a process of its own, forked when it starts"
-_NO_WAITING = "a thread publishes in batches and tries until the broker answers, so the scheduler never waits"
+_NO_POOL = "each workload gets a process of its own, forked when it starts."
+_NO_WAITING = "a thread publishes in batches and tries until the broker answers, so the scheduler never waits."
 #: The stock options that change nothing here, each with its stock default and the reason.
 NO_EFFECT = {
-    "celery_app_name": ("airflow.providers.celery.executors.celery_executor", "no key or message holds the name"),
+    "broker_connection_retry_on_startup": ("True", "a worker that finds no broker at its start says so and exits."),
+    "celery_app_name": ("airflow.providers.celery.executors.celery_executor", "no key or message holds the name."),
     "mp_forkserver_preload": ("", _NO_POOL),
     "mp_start_method": ("", _NO_POOL),
     "operation_timeout": ("1.0", _NO_WAITING),
     "pool": ("prefork", _NO_POOL),
-    "result_backend_sqlalchemy_engine_options": ("", "put the driver's options in the query of result_backend"),
-    "ssl_mutual_tls": ("True", "TLS is mutual whenever ssl_cert is set"),
+    "ssl_mutual_tls": ("True", "TLS is mutual whenever ssl_cert is set."),
     "sync_parallelism": ("0", _NO_WAITING),
-    "task_acks_late": ("True", "a workload is always held under a lease until it ends"),
+    "task_acks_late": ("True", "a workload is always held under a lease until it ends."),
     "task_publish_max_retries": ("3", _NO_WAITING),
-    "task_track_started": ("True", "starts are pushed to the scheduler, not stored"),
-    "worker_prefetch_multiplier": ("1", "a worker takes a workload only for a free slot"),
+    "task_track_started": ("True", "starts are pushed to the scheduler, not stored."),
+    "worker_prefetch_multiplier": ("1", "a worker takes a workload only for a free slot."),
+}
+#: The stock options that are read in this folder alone.
+READ_HERE = {
+    "celery_config_options",
+    "extra_celery_config",
+    "json_logs",
+    "task_logs_to_stdout",
+    "worker_autoscale",
+    "worker_enable_remote_control",
+    "worker_umask",
 }
 #: Celery's own names, as celery_config_options and extra_celery_config spell them.
 _CELERY_OPTIONS: dict[str, Option[Any]] = {
     "broker_url": celery.BROKER_URL,
+    "database_engine_options": celery.RESULT_ENGINE_OPTIONS,
     "result_backend": celery.RESULT_BACKEND,
     "result_expires": celery.RESULT_RETENTION,
     "worker_concurrency": celery.WORKER_CONCURRENCY,
@@ -73,14 +85,10 @@ def _keys(team: str | None, section: str) -> set[str]:
 def read_scope(team: str | None) -> Scope:
     """Raises ShunterError for settings that cannot be used."""
     options = [each for each in all_options() if each.section.startswith(("celery", "operators", "shunter"))]
-    places = {(each.section, each.key) for each in options if each.per_team}
-    places |= {(section, key) for section in FREE_SECTIONS for key in _keys(team, section)}
+    declared = {(each.section, each.key) for each in options if each.per_team or team is None}
+    places = declared | {(section, key) for section in FREE_SECTIONS for key in _keys(team, section)}
     values = {place: value for place in places if (value := written(team, *place))}
-    remarks = [
-        f"[celery] {key} has no effect: {reason}."
-        for key, (default, reason) in NO_EFFECT.items()
-        if ("celery", key) not in places and written(team, "celery", key).lower() not in ("", default.lower())
-    ]
+    remarks = list(_without_effect(team, declared))
     if autoscale := written(team, "celery", "worker_autoscale"):
         values["celery", "worker_concurrency"] = autoscale.partition(",")[0].strip()
     if unused := _overlay(values, _celery_config(team)):
@@ -94,6 +102,21 @@ def read_scope(team: str | None) -> Scope:
             "workers renew, and limits no task: remove it once no stock worker or scheduler reads these settings."
         )
     return scope
+
+
+def _without_effect(team: str | None, declared: set[tuple[str, str]]) -> Iterator[str]:
+    for section in ("celery", celery.TRANSPORT_SECTION, celery.RESULT_TRANSPORT_SECTION):
+        known = {key for place, key in declared if place == section} | (READ_HERE if section == "celery" else set())
+        for key in sorted(_keys(team, section) - known):
+            default, reason = NO_EFFECT.get(key) or ("", f"there is no such option here.{suggest(key, known)}")
+            if written(team, section, key).lower() in ("", default.lower()):
+                continue
+            if section == celery.TRANSPORT_SECTION:
+                yield f"[{section}] {key} applies only to the connection for events and remote control."
+            else:
+                yield f"[{section}] {key} has no effect: {reason}"
+    if written(team, "logging", "celery_stdout_stderr_separation").lower() not in ("", "false"):
+        yield "[logging] celery_stdout_stderr_separation has no effect: the worker's own log goes to stderr."
 
 
 def _celery_config(team: str | None) -> dict[str, Any]:

@@ -49,8 +49,7 @@ class Records:
             for queue, attempts in by_queue.items():
                 by_broker[self._brokers.for_queue(queue)] += attempts
             for broker, attempts in by_broker.items():
-                if broker.address.is_redis:  # The route to any other reads the records itself.
-                    self._read(broker, attempts)
+                self._read(broker, attempts)
         for store in self._stores.values():
             store.close()
 
