@@ -33,7 +33,8 @@ class Submitter(concurrent.futures.Executor):
     """`submit` and `map`, with some options set."""
 
     def __init__(self, session: "_Session", options: Mapping[str, Any], cancel_as: Cancel = Cancel.REQUESTED) -> None:
-        self._session, self._options, self._cancel_as = session, options, cancel_as
+        self._session, self._options = session, options
+        self._cancel = partial(session.cancel, cancel_as)
 
     def submit(self, work: Work, /, *args: Any, **kwargs: Any) -> TaskFuture:
         """Run a function, a shell command (a string), a program (a list) or a Task.
@@ -42,7 +43,7 @@ class Submitter(concurrent.futures.Executor):
         """
         options = dict(self._options)
         after = options.pop("after", ())
-        return self._session.submit(as_task(work, args, kwargs, options), after, self._cancel_as)
+        return self._session.submit(as_task(work, args, kwargs, options), after, self._cancel)
 
     def map(self, fn: Work, *iterables: Iterable[Any], **how: Any) -> Iterator[Any]:
         """As `Executor.map`. The tasks that are left when the caller stops reading can be resumed."""
@@ -129,7 +130,7 @@ class _Session:
         self._at_exit = partial(self.close, wait=True)
         atexit.register(self._at_exit)
 
-    def submit(self, task: Task, after: Sequence[TaskFuture], cancel_as: Cancel) -> TaskFuture:
+    def submit(self, task: Task, after: Sequence[TaskFuture], cancel: Callable[[TaskFuture], None]) -> TaskFuture:
         task.check()
         if task.after or (after and not all(isinstance(each, TaskFuture) and each.run is self.run for each in after)):
             raise ShunterError("expected `after` to be futures of this client, given with options(after=[...]).")
@@ -150,7 +151,7 @@ class _Session:
             self._count = seq
             if named:
                 self._names.add(named)
-            future = self._futures[seq] = TaskFuture(run, seq, task, partial(self._cancel, cancel_as))
+            future = self._futures[seq] = TaskFuture(run, seq, task, cancel)
             self._loop.add(Addition(run, seq, task, spec, destination, sorted({each.seq for each in after})))
         return future
 
@@ -160,7 +161,7 @@ class _Session:
         self._thread.start()
         return self.run
 
-    def _cancel(self, why: Cancel, future: TaskFuture) -> None:
+    def cancel(self, why: Cancel, future: TaskFuture) -> None:
         self._loop.cancel(future.run, why, [future.seq])
 
     def close(self, wait: bool, cancel: Cancel = Cancel.NONE) -> None:

@@ -1,6 +1,8 @@
 """Parse the command line, run the command, and turn errors into a message and an exit status."""
 
 import argparse
+import atexit
+import gc
 import re
 import sys
 from collections.abc import Sequence
@@ -53,6 +55,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # The collector would otherwise take a fifth of a short command's time, in imports and again at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     open_closed_streams()
     words = list(sys.argv[1:] if arguments is None else arguments)
     # argparse would drop a second `--`, which belongs to the user's command.
