@@ -64,11 +64,26 @@ Values = dict[tuple[str, str], str]
 
 def written(team: str | None, section: str, key: str) -> str:
     """What the user has set. Never a default: the stock broker_url names a host."""
-    names = [key + suffix for suffix in ("", "_cmd", "_secret")]
     in_file = _in_file(team, section)
-    if not any(variable_name(team, section, name) in os.environ or name in in_file for name in names):
+    ways = [name for name in (key, f"{key}_cmd", f"{key}_secret") if name in in_file or _in_env(team, section, name)]
+    if not ways:
         return ""
-    return str(conf.get(section, key, fallback="", team_name=team) or "").strip()
+    try:
+        value = conf.get(section, key, fallback="", team_name=team)
+    except Exception as error:
+        # Airflow's own message quotes what a command printed.
+        raise ShunterError(
+            f"[{section_name(team, section)}] {key} could not be read ({type(error).__name__}). "
+            "Check the command or the secret that gives it."
+        ) from None
+    # A command or secret that Airflow skips, or that gives nothing, leaves the default, which an unknown team gets too.
+    if key not in ways and value == conf.get(section, key, fallback="", team_name="no such team"):
+        return ""
+    return str(value or "").strip()
+
+
+def _in_env(team: str | None, section: str, key: str) -> bool:
+    return variable_name(team, section, key) in os.environ
 
 
 def _in_file(team: str | None, section: str) -> list[str]:

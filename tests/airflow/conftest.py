@@ -1,11 +1,14 @@
 """These tests run in Airflow's own virtual environment, through tests/airflow/run."""
 
+import os
 from contextlib import ExitStack, closing
+from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
 from tests.airflow.examples import copy_examples
-from tests.airflow.stack import Home, Stack, bundle
+from tests.airflow.stack import SECRET, Home, Stack, bundle, setting
 from tests.harness.postgres import PostgresServer
 
 
@@ -62,3 +65,31 @@ def home(tmp_path):
     with closing(Home(tmp_path)) as home:
         yield home
         home.print_logs()
+
+
+@pytest.fixture(scope="session")
+def airflow_here(tmp_path_factory):
+    """Airflow, imported into the tests' own process with a home of its own. Its variables are gone afterwards."""
+    home = Home(tmp_path_factory.mktemp("here"))
+    with patch.dict(os.environ, home.env | setting("core", hostname_callable="socket.gethostname"), clear=True):
+        import_module("airflow.executors.executor_loader")
+    return home
+
+
+@pytest.fixture
+def configure(airflow_here):
+    """Gives that Airflow a settings file and variables, in place of any before. Returns its parser."""
+    from airflow.configuration import conf
+
+    def configure(text="", variables=None):
+        for section in conf.sections():
+            conf.remove_section(section)
+        (airflow_here.home / "airflow.cfg").write_text(text)
+        conf.read_string(text)
+        os.environ.clear()
+        os.environ.update({"PATH": os.defpath, "AIRFLOW_HOME": str(airflow_here.home)})
+        os.environ.update(setting("api_auth", jwt_secret=SECRET) | (variables or {}))
+        return conf
+
+    with patch.dict(os.environ):
+        yield configure

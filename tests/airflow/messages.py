@@ -8,13 +8,13 @@ import jwt
 
 from tests.airflow.stack import SECRET, wait_until
 
-_BANDS = ("", "\x06\x163", "\x06\x166", "\x06\x169")
+BANDS = ("", "\x06\x163", "\x06\x166", "\x06\x169")
 
 
 def waiting_message(broker, queue="default"):
     """The one message on a queue, and the list that holds it."""
     wait_until(lambda: broker.waiting(queue), f"a message on {queue}")
-    [found] = [(queue + band, message) for band in _BANDS for message in broker.client.lrange(queue + band, 0, -1)]
+    [found] = [(queue + band, message) for band in BANDS for message in broker.client.lrange(queue + band, 0, -1)]
     return found
 
 

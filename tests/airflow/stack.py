@@ -22,6 +22,7 @@ AIRFLOW = [sys.executable, "-P", "-m", "airflow"]
 SHUNTER = [sys.executable, "-P", "-m", "shunter"]
 #: With it, a process has the stock Celery provider installed.
 STOCK = {"PYTHONPATH": str(Path(sys.prefix) / "stock")}
+STOCK_EXECUTOR = {"AIRFLOW__CORE__EXECUTOR": "CeleryExecutor"}
 SECRET = "s" * 64
 PATIENCE = 240
 _ENDED = ("success", "failed")
@@ -94,8 +95,8 @@ class Home:
         self.processes = []
         self._numbers = itertools.count(1)
 
-    def call(self, argv, env=None, status=0, input=""):
-        options = {"env": self.env | (env or {}), "cwd": self.folder, "input": input, "timeout": PATIENCE}
+    def call(self, argv, env=None, status=0, input="", cwd=None):
+        options = {"env": self.env | (env or {}), "cwd": cwd or self.folder, "input": input, "timeout": PATIENCE}
         done = subprocess.run([*map(str, argv)], capture_output=True, text=True, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done
@@ -147,8 +148,8 @@ class Stack(Home):
         super().__init__(folder)
         self.broker = self.redis()
         self.env |= setting("celery", broker_url=self.broker.url)
-        self._postgres, self._database = postgres, postgres.new_database()
-        self.env |= setting("database", sql_alchemy_conn=self._database)
+        self._postgres, self.database = postgres, postgres.new_database()
+        self.env |= setting("database", sql_alchemy_conn=self.database)
         # Only the runs that a test asks for, and each file parsed once.
         self.env |= setting("scheduler", use_job_schedule=False)
         self.env |= setting("dag_processor", min_file_process_interval=3600, parsing_processes=1)
@@ -188,7 +189,7 @@ class Stack(Home):
 
     def scheduler(self, stock=False, env=None):
         """The one that runs is kept if it has these settings."""
-        env = (STOCK | setting("core", executor="CeleryExecutor") if stock else {}) | (env or {})
+        env = (STOCK | STOCK_EXECUTOR if stock else {}) | (env or {})
         if env != self._scheduler_env or self._scheduler.status != "running":
             self.stop_scheduler()
             process = self.spawn("scheduler", [*AIRFLOW, "scheduler", "--skip-serve-logs"], env)
@@ -210,7 +211,7 @@ class Stack(Home):
         return json.loads(text or "null")
 
     def sql(self, query, *values):
-        with self._postgres.connect(self._database.rpartition("/")[2]) as connection:
+        with self._postgres.connect(self.database.rpartition("/")[2]) as connection:
             return connection.execute(query, values).fetchall()
 
     def trigger(self, dag, logical_date=None, **conf):

@@ -68,10 +68,10 @@ def test_a_task_runs_on_while_its_worker_is_cut_off_from_the_broker_past_its_lea
         worker = stack.worker(env=SHORT_LEASE | setting("celery", broker_url=stack.broker.url_at(proxy.port)))
         run = stack.trigger("held")
         pid = run.started()["pid"]
-        proxy.cut()
+        proxy.cut = True
         wait_until(lambda: not stack.broker.client.keys("shunter:1:held:*"), "the lease to run out")
         run.outlive_doubt()
-        proxy.heal()
+        proxy.cut = False
         worker.wait_for("the broker is back")
         assert is_alive(pid)
         run.open_gate()

@@ -1,0 +1,77 @@
+"""The executor as the scheduler calls it, with no scheduler."""
+
+import time
+from unittest.mock import patch
+
+import pytest
+
+from shunter.broker_config.redis_client import SOCKET_TIMEOUT
+from tests.airflow.stack import OURS, setting, wait_until
+from tests.harness import free_port
+
+
+@pytest.fixture
+def start(configure):
+    started = []
+
+    def start(**celery):
+        from shunter.airflow import CeleryExecutor
+
+        configure("", setting("core", executor=OURS) | setting("celery", **celery))
+        started.append(executor := CeleryExecutor(parallelism=2))
+        executor.start()
+        return executor
+
+    yield start
+    for executor in started:
+        executor.end()
+
+
+def queue(executor, name="default"):
+    from tests.airflow.publish import workload
+
+    executor.queue_workload(queued := workload(name), session=None)
+    return queued
+
+
+def test_a_frozen_broker_and_an_absent_backend_never_hold_the_scheduler(home, start):
+    broker = home.redis()
+    broker.freeze()
+    executor = start(broker_url=broker.url, result_backend=f"db+postgresql://127.0.0.1:{free_port()}/absent")
+    queue(executor)
+    longest = 0
+    for _ in range(30):
+        began = time.monotonic()
+        executor.heartbeat()
+        longest = max(longest, time.monotonic() - began)
+        time.sleep(0.1)
+    assert longest < SOCKET_TIMEOUT / 2 and len(executor.running) == 1 and not executor.get_event_buffer()
+    broker.thaw()
+    wait_until(lambda: broker.waiting() == 1, "the workload to be published")
+
+
+def test_airflows_gauges_follow_the_workloads(home, start):
+    broker = home.redis()
+    executor = start(broker_url=broker.url, result_backend=broker.url)
+
+    def gauges():
+        with patch("airflow.executors.base_executor.stats.gauge") as gauge:
+            executor.heartbeat()
+        return {call.args[0].split(".")[1]: call.kwargs["value"] for call in gauge.call_args_list}
+
+    first, *_ = (queue(executor) for _ in range(3))
+    assert gauges() == {"open_slots": 2, "queued_tasks": 3, "running_tasks": 0}
+    assert gauges() == {"open_slots": 0, "queued_tasks": 1, "running_tasks": 2}
+    executor.revoke_task(ti=first.ti)
+    assert gauges() == {"open_slots": 1, "queued_tasks": 1, "running_tasks": 1}
+    assert not executor.get_event_buffer()
+
+
+def test_a_queue_name_that_no_broker_takes_fails_only_its_own_workload(home, start):
+    broker = home.redis()
+    executor = start(broker_url=broker.url, result_backend=broker.url)
+    bad, _ = queue(executor, "q" * 300), queue(executor)
+    executor.heartbeat()
+    [(key, (state, reason))] = executor.get_event_buffer().items()
+    assert (key, state) == (executor.workload_key(bad), "failed") and "256" in reason
+    wait_until(lambda: broker.waiting() == 1, "the other to be published")
