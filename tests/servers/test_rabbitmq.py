@@ -1,0 +1,178 @@
+"""RabbitMQ as the broker, in ordinary use."""
+
+import amqp
+import pytest
+from celery import Celery
+
+from shunter.executor import CeleryExecutor
+from tests.executor.contract import Driver
+from tests.harness import free_port, wait_until
+from tests.harness.flower import start_flower
+from tests.servers.certificates import Certificates
+from tests.servers.rabbitmq import PASSWORD
+
+
+def test_a_run_gets_its_output_and_stock_celery_its_result(site, rabbitmq, result_backend, queue):
+    site.worker()
+    rows = site.run([{"id": "big", "command": "seq 100000"}, {"id": "sum", "command": "echo 3", "after": ["big"]}])
+    assert (rows["big"]["stdout"].split()[-1], rows["sum"]["stdout"]) == ("100000", "3\n")
+    app = Celery(broker=rabbitmq.url, backend=result_backend, set_as_current=False)
+    app.conf.task_queue_max_priority = 3
+    task = {"id": "add", "call": "tests.functions:add", "args": [1, 2]}
+    assert app.send_task("shunter.run", [{"format": 1, "task": task}], queue=queue).get(30)["result"] == 3
+
+
+def test_a_worker_takes_only_what_it_has_slots_for_and_acknowledges_late(site, rabbitmq, queue, ledger):
+    worker = site.worker("-c", 2)
+    run = site.start_run([ledger.held()] * 5)
+    ledger.wait_for_starts(2)
+    wait_until(lambda: rabbitmq.waiting(queue) == 3, "three to be left")
+    run.kill()
+    worker.kill()
+    wait_until(lambda: rabbitmq.waiting(queue) == 5, "the two to come back")
+
+
+def test_higher_priorities_go_first_and_ties_in_order(site, rabbitmq, queue, ledger):
+    priorities = {"low": -1, "plain-1": 0, "top": 10, "plain-2": 0, "high": 1}
+    with CeleryExecutor(site.settings()) as executor:
+        for name, priority in priorities.items():
+            Driver(executor).submit(ledger.command(), id=name, priority=priority)
+        wait_until(lambda: rabbitmq.waiting(queue) == 5, "five messages")
+        site.worker("-c", 1)
+        assert [line.task for line in ledger.wait_for_starts(5)] == ["top", "high", "plain-1", "plain-2", "low"]
+
+
+@pytest.mark.parametrize("arguments", [{}, {"x-queue-type": "quorum"}], ids=["classic", "quorum"])
+def test_a_queue_that_exists_is_used_as_it_is(site, rabbitmq, queue, arguments):
+    with rabbitmq.channel() as channel:
+        channel.queue_declare(queue, durable=True, auto_delete=False, arguments=arguments)
+    site.worker("-c", 2)
+    assert len(site.run(["true"] * 10)) == 10
+
+
+def test_without_priorities_stock_celery_can_declare_the_same_queue(site, rabbitmq, queue, ledger):
+    site.set("celery", rabbitmq_priorities=False)
+    site.worker()
+    task = {"id": "stock", "command": ledger.command()}
+    Celery(broker=rabbitmq.url, set_as_current=False).send_task(
+        "shunter.run", [{"format": 1, "task": task}], queue=queue
+    )
+    ledger.wait_for_ends(1)
+
+
+def test_one_slot_serves_several_queues(site, rabbitmq, queue, ledger):
+    queues = [f"{queue}-{number}" for number in range(3)]
+    site.worker("-c", 1, "-q", ",".join(queues))
+    assert len(site.run([{"command": ledger.command(), "queue": name} for name in queues * 5])) == 15
+    assert [line.split()[0] for line in ledger.path.read_text().splitlines()] == ["start", "end"] * 15
+
+
+def test_a_cancel_holds_while_no_worker_is_up(site, rabbitmq, result_backend, queue, ledger):
+    with CeleryExecutor(site.settings()) as executor:
+        driver = Driver(executor)
+        attempt = driver.submit(ledger.command())
+        wait_until(lambda: rabbitmq.waiting(queue) == 1, "its message")
+        executor.cancel([attempt])
+        assert driver.outcome(attempt).state == "cancelled"
+    site.worker("-c", 1)
+    site.run(["true"])
+    assert (ledger.starts, rabbitmq.waiting(queue)) == ({}, 0)
+
+
+def test_a_resumed_run_adopts_what_waits_runs_and_has_ended(site, rabbitmq, result_backend, ledger):
+    site.worker("-c", 2)
+    first = site.start_run([f"echo before; {ledger.held()}; echo after"] * 2 + [ledger.command("sleep 1")] * 8)
+    ledger.wait_for_starts(2)
+    first.kill()
+    ledger.open_gate()
+    ledger.wait_for_ends(2)
+    rows = site.spawn("resume", "last", "--json").finish()
+    assert (len(rows), rows["1"]["stdout"]) == (10, "before\nafter\n")
+    assert ledger.starts == {str(number): 1 for number in range(1, 11)}
+
+
+def test_messages_that_cannot_run_are_set_aside_with_the_reason(site, rabbitmq, queue):
+    site.worker()
+    bad = {
+        b"\xff not a task": ({}, "expected a Celery message"),
+        b"": ({"id": 7}, "expected a Celery message"),
+        b"[[], {}, {}]": ({"id": "other", "task": "other.task"}, "found 'other.task'"),
+        b"{broken": ({"id": "broken", "task": "shunter.run"}, "Expected `array`"),
+    }
+    with rabbitmq.channel() as channel:
+        for body, (headers, _) in bad.items():
+            message = amqp.Message(body, application_headers=headers, content_encoding="no-such-encoding")
+            channel.basic_publish(message, routing_key=queue)
+        site.run(["true"])
+        for _ in bad:
+            kept = wait_until(lambda: channel.basic_get(f"shunter.1.set-aside.{queue}", no_ack=True), "one set aside")
+            assert bad[bytes(kept.body or b"")][1] in kept.headers["set-aside"]
+    assert rabbitmq.waiting(queue) == 0
+
+
+def test_two_teams_cannot_share_a_queue(site, rabbitmq, queue):
+    site.set("core", multi_team=True)
+    for team in ("red", "blue"):
+        site.set("celery", team, broker_url=rabbitmq.url, result_backend=f"db+sqlite:///{site.folder}/{team}.db")
+    site.worker("--team", "red", "-q", queue)
+    refused = site.shunter("worker", "--team", "blue", "-q", queue)
+    assert (refused.returncode, "in use by another team" in refused.stderr) == (2, True), refused.stderr
+    with CeleryExecutor(site.settings().for_team("blue")) as executor:
+        outcome = Driver(executor).run("true", queue=queue)
+    assert (outcome.cause, "in use by another team" in outcome.reason) == ("not_started", True)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("q" * 250, "allows a name of"), ("amq.mine", "reserved prefix")])
+def test_a_name_that_rabbitmq_cannot_take_is_refused(site, rabbitmq, name, cause):
+    refused = site.shunter("run", "-q", name, "--", "true")
+    assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
+
+
+def test_a_worker_with_another_result_backend_is_reported(site, rabbitmq):
+    site.worker(env={"AIRFLOW__CELERY__RESULT_BACKEND": f"db+sqlite:///{site.folder}/other.db"})
+    assert "has another result_backend" in site.run(["true"], status=1)["1"]["reason"]
+
+
+def test_a_queue_with_no_worker_is_named(site, rabbitmq, queue):
+    site.start_run(["true"]).wait_for(f"no worker takes tasks from the queue '{queue}'")
+
+
+def test_flower_shows_the_worker_and_its_tasks(site, rabbitmq):
+    site.worker(name="seen")
+    flower = start_flower(site, "--basic-auth", "me:secret")
+
+    def ask(path):
+        return flower.get(path, auth=("me", "secret")).json()
+
+    wait_until(lambda: "seen@test" in ask("api/workers?status=1"), "a heartbeat")
+    wait_until(lambda: "stats" in ask("api/workers?refresh=1").get("seen@test", ()), "an answer to remote control")
+    site.run(["true", "false"], status=1)
+    wait_until(lambda: sorted(task["state"] for task in ask("api/tasks").values()) == ["FAILURE", "SUCCESS"], "both")
+
+
+def test_mutual_tls_and_a_first_address_that_is_down(site, rabbitmq):
+    tls = rabbitmq.certificates
+    urls = ";".join(rabbitmq.url_at(port, "amqps") for port in (free_port(), rabbitmq.tls_port))
+    site.set("celery", broker_url=urls, ssl_cacert=tls.ca, ssl_cert=tls.cert, ssl_key=tls.key)
+    site.worker(name="secure")
+    assert len(site.run(["true"] * 50)) == 50
+    wait_until(lambda: "secure@test" in site.shunter("workers", "list").stdout, "an answer to remote control")
+
+
+def test_a_wrong_ca_host_or_password_is_refused_with_the_cause(site, rabbitmq):
+    tls, other = rabbitmq.certificates, Certificates(site.folder / "other")
+    secure = rabbitmq.url_at(rabbitmq.tls_port, "amqps")
+    site.set("celery", ssl_cert=tls.cert, ssl_key=tls.key)
+    for url, ca, cause in [
+        (secure, other.ca, "CERTIFICATE_VERIFY_FAILED"),
+        (secure.replace("127.0.0.1", "127.1"), tls.ca, "mismatch"),
+        (rabbitmq.url.replace(PASSWORD, f"not-{PASSWORD}"), tls.ca, "ACCESS_REFUSED"),
+    ]:
+        site.set("celery", broker_url=url, ssl_cacert=ca)
+        for done in (site.shunter("worker"), site.shunter("run", "--", "true")):
+            assert (done.returncode, cause in done.stderr, PASSWORD in done.stderr) == (2, True, False), done.stderr
+
+
+def test_a_result_backend_is_needed(site, rabbitmq):
+    done = site.shunter("worker", env={"AIRFLOW__CELERY__RESULT_BACKEND": ""})
+    assert (done.returncode, "no result_backend is set" in done.stderr) == (2, True)

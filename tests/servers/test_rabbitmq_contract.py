@@ -1,0 +1,13 @@
+import pytest
+
+from shunter.executor import CeleryExecutor
+from tests.executor.contract import Contract
+
+
+class TestRabbitMQ(Contract):
+    @pytest.fixture
+    def executor(self, site, rabbitmq, result_backend):
+        site.set("shunter", kill_grace=1)
+        site.worker("-c", 4)
+        with CeleryExecutor(site.settings()) as executor:
+            yield executor
