@@ -7,7 +7,6 @@ is away. The logbook lets an attempt start only once, so in any doubt its messag
 import os
 import socket
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -23,10 +22,9 @@ from shunter.broker_config.messages import decode_chunk
 from shunter.broker_config.rabbit.connection import Connection
 from shunter.broker_config.rabbit.dispatch import Dispatch
 from shunter.broker_config.rabbit.logbook import Entry, Logbook
-from shunter.broker_config.rabbit.shelf import Piece, open_shelf
-from shunter.broker_config.waker import Waker
+from shunter.broker_config.rabbit.shelf import Piece, check_shelf
 from shunter.executor.base import Executor, Report, cancelled_unstarted
-from shunter.executor.lookout import Lookout
+from shunter.executor.route import Outages, Route
 from shunter.sdk import Outcome, Started
 from shunter.sdk.errors import BrokerError, ShunterError
 
@@ -35,8 +33,6 @@ _OUTPUT_BUDGET = 4 << 20
 # Bulletins can be lost, so now and then every entry is read.
 _FULL_POLL = 5.0
 _PAUSE = 0.02
-_RETRY_PAUSE = 0.5
-_CLOSING_PATIENCE = 10.0
 
 
 @dataclass(slots=True)
@@ -53,22 +49,17 @@ class _Followed:
 class _Half:
     """RabbitMQ or the result backend."""
 
-    name: str
+    outages: Outages
     step: Callable[[], None]
-    failures: int = 0
     not_before: float = 0.0
 
 
-class RabbitRoute:
+class RabbitRoute(Route):
     def __init__(self, executor: Executor, broker: Broker) -> None:
-        self._executor, self._broker = executor, broker
         self._dispatch = Dispatch(broker)
         self._logbook = Logbook(broker, f"shunter-{os.getpid()}@{socket.gethostname()}")
-        self._lookout = Lookout(broker)
-        self._rabbit = _Half(f"RabbitMQ at {broker.address}", self._talk_to_rabbit)
-        self._backend = _Half(f"The result backend {broker.results}", self._talk_to_backend)
-        self._waker = Waker()
-        self._orders: deque[Callable[[], None]] = deque()
+        self._rabbit = _Half(Outages(executor, f"RabbitMQ at {broker.address}"), self._talk_to_rabbit)
+        self._backend = _Half(Outages(executor, f"The result backend {broker.results}"), self._talk_to_backend)
         #: Every attempt without an outcome. The next five say what is still to be done, for some of them.
         self._followed: dict[str, _Followed] = {}
         self._to_publish: dict[str, Sent] = {}
@@ -79,46 +70,28 @@ class RabbitRoute:
         self._to_drop: list[Piece] = []
         self._empty_since: dict[str, float] = {}
         self._next_look = self._next_poll = self._next_full_poll = 0.0
-        self._closing = False
-        self._thread = executor.start_thread(self._run, "shunter-route")
+        super().__init__(executor, broker)
 
     def check(self, queues: Collection[str]) -> None:
-        connection = Connection(self._broker)
-        try:
+        with closing(Connection(self._broker)) as connection:
             connection.open()
             for reason in filter(None, map(connection.prepare, queues)):
                 raise ShunterError(reason)
-        finally:
-            connection.close(politely=True)
-        with closing(open_shelf(self._broker)) as shelf:
-            shelf.read(["check"])
+        check_shelf(self._broker)
 
     def publish(self, batch: list[Sent]) -> None:
-        self._order(lambda: self._to_publish.update(self._follow(batch)))
+        self._soon(lambda: self._to_publish.update(self._follow(batch)))
 
     def adopt(self, batch: list[Sent]) -> None:
-        self._order(lambda: self._to_find.update(self._follow(batch)))
+        self._soon(lambda: self._to_find.update(self._follow(batch)))
 
     def cancel(self, batch: list[Sent]) -> None:
-        self._order(partial(self._cancel, batch))
+        self._soon(partial(self._cancel, batch))
 
     def release(self, batch: list[Sent]) -> None:
-        self._order(partial(self._forget, [sent.attempt.id for sent in batch]))
+        self._soon(partial(self._forget, [sent.attempt.id for sent in batch]))
 
     dismiss = release
-
-    def slots(self, queue: str) -> int:
-        return self._lookout.slots[queue]
-
-    def close(self) -> None:
-        self._order(partial(setattr, self, "_closing", True))
-
-    def join(self) -> None:
-        self._thread.join(_CLOSING_PATIENCE)
-
-    def _order(self, order: Callable[[], None]) -> None:
-        self._orders.append(order)
-        self._waker.wake()
 
     def _follow(self, batch: list[Sent]) -> dict[str, Sent]:
         new = {sent.attempt.id: sent for sent in batch if sent.attempt.id not in self._followed}
@@ -145,7 +118,7 @@ class RabbitRoute:
 
     def _run(self) -> None:
         with closing(self._waker), closing(self._logbook), closing(self._dispatch):
-            while not self._closing or any(half.failures < 2 for half in self._halves_with_work()):
+            while not self._closing or any(not half.outages.away for half in self._halves_with_work()):
                 self._wait()
                 for half in (self._rabbit, self._backend):
                     self._try(half)
@@ -161,8 +134,7 @@ class RabbitRoute:
         if self._to_read or self._dispatch.changed:
             due.append(max(self._backend.not_before, 0 if self._executor.room else now + _PAUSE))
         self._waker.wait(min([*due, now + self._broker.heartbeat / 2]) - now, self._dispatch.connection.fileno())
-        while self._orders:
-            self._orders.popleft()()
+        self._obey()
 
     def _try(self, half: _Half) -> None:
         if time.monotonic() < half.not_before:
@@ -170,15 +142,9 @@ class RabbitRoute:
         try:
             half.step()
         except BrokerError as error:
-            # The first try is at once and unannounced: most often only the connection was lost.
-            half.failures += 1
-            half.not_before = time.monotonic() + (_RETRY_PAUSE if half.failures > 1 else 0)
-            if half.failures == 2:
-                self._executor.report(Report(notices=[f"{error} No task is lost meanwhile: still trying."]))
+            half.not_before = time.monotonic() + half.outages.failed(error)
         else:
-            if half.failures > 1:
-                self._executor.report(Report(notices=[f"{half.name} is back."]))
-            half.failures = 0
+            half.outages.answered()
 
     def _talk_to_rabbit(self) -> None:
         connection = self._dispatch.connection
@@ -210,11 +176,11 @@ class RabbitRoute:
         self._executor.report(Report(ended=failed))
 
     def _send_again(self, followed: Iterable[_Followed]) -> None:
-        lost = []
+        lost, reason = [], f"RabbitMQ at {self._broker.address} has lost it"
         for sent in [each.sent for each in followed]:
             sent.offered = True
             if sent.kind.refereed:
-                lost.append(Outcome(sent.attempt.id, "failed", "not_started", f"{self._rabbit.name} has lost it"))
+                lost.append(Outcome(sent.attempt.id, "failed", "not_started", reason))
             else:
                 self._to_publish[sent.attempt.id] = sent
         self._forget(outcome.attempt for outcome in lost)
@@ -228,7 +194,8 @@ class RabbitRoute:
         ours = self._broker.results_fingerprint
         workers = [replace(worker, results=ours) for worker in self._dispatch.workers()]
         self._executor.report(Report(notices=self._lookout.update(workers, queues)))
-        empty = [queue for queue in queues if not (self._backend.failures or self._dispatch.connection.depth(queue))]
+        in_touch = not self._backend.outages.failures
+        empty = [queue for queue in queues if in_touch and not self._dispatch.connection.depth(queue)]
         self._empty_since = {queue: self._empty_since.get(queue, now) for queue in empty}
         # A refereed attempt may be with a stock worker, which writes no entry.
         self._send_again(
@@ -244,7 +211,7 @@ class RabbitRoute:
         self._to_read |= self._dispatch.changed & self._followed.keys()
         self._dispatch.changed.clear()
         self._dispatch.settled = {key: who for key, who in self._dispatch.settled.items() if key in self._followed}
-        if self._backend.failures:
+        if self._backend.outages.failures:
             logbook.read(["check"])
         if self._to_cancel:
             logbook.change(logbook.read(self._to_cancel), Entry.cancelled)
@@ -292,7 +259,7 @@ class RabbitRoute:
         for piece in pieces:
             self._followed[piece.attempt].shown.add(piece)
         if pieces:
-            report.receipts.append(partial(self._order, lambda: self._to_drop.extend(pieces)))
+            report.receipts.append(partial(self._soon, lambda: self._to_drop.extend(pieces)))
         for entry in entries.values():
             self._note_state(entry, report)
             if entry.id not in unfinished and (outcome := entry.outcome or self._outcome_elsewhere(entry)):

@@ -2,8 +2,10 @@
 
 import select
 import ssl
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import amqp
@@ -15,6 +17,7 @@ from shunter.broker_config.broker import Address, Broker
 from shunter.broker_config.events import Event
 from shunter.broker_config.fleet import WorkerInfo
 from shunter.broker_config.messages import FORMAT
+from shunter.broker_config.tls import tls_advice
 from shunter.sdk.errors import BrokerError, quote
 
 NEWS = f"shunter.{FORMAT}.news"
@@ -26,6 +29,7 @@ _TIMEOUT = 3.0
 # A confirm waits for the disk.
 _CONFIRM_TIMEOUT = 10.0
 _ERRORS = (amqp.AMQPError, OSError)
+_HEADER_FRAME = 2
 
 
 class Bulletin(msgspec.Struct, omit_defaults=True):
@@ -81,7 +85,7 @@ class Connection:
 
     def open(self) -> None:
         """Tries each of the broker's addresses once, beginning with the last that worked."""
-        self.close()
+        self.drop()
         for remaining in reversed(range(len(self._urls))):
             try:
                 with self.channel():
@@ -99,6 +103,7 @@ class Connection:
         client = kombu.Connection(url, ssl=tls or False, connect_timeout=_TIMEOUT, heartbeat=heartbeat)
         self._amqp = client.transport.establish_connection()
         self._amqp.sock.settimeout(_TIMEOUT)
+        self._amqp.on_inbound_frame = partial(_take_frame, self._amqp.on_inbound_frame)
         self._amqp.on_blocked = lambda _: setattr(self, "blocked", True)
         self._amqp.on_unblocked = lambda: setattr(self, "blocked", False)
         self._channel, self._declarer = self._amqp.channel(), self._amqp.channel()
@@ -115,7 +120,7 @@ class Connection:
             yield self._channel
         except _ERRORS as error:
             explanation = self._explain(error)
-            self.close()
+            self.drop()
             raise explanation from None
 
     def pump(self) -> None:
@@ -153,7 +158,7 @@ class Connection:
 
     def depth(self, queue: str) -> int | None:
         """How many messages wait on it. None: there is no such queue."""
-        found = self.declare(queue, None)
+        found = self.declare(queue, None) if len(queue.encode()) <= 255 else None
         if isinstance(found, int):
             return found
         self._declared.discard(queue)
@@ -201,8 +206,8 @@ class Connection:
         cause = urls.without_passwords(str(getattr(error, "reply_text", None) or error), address.url).rstrip(".")
         if self.blocked:
             cause, advice = "it takes no messages while it is short of memory or disk", "See its alarms."
-        elif "CERTIFICATE_VERIFY_FAILED" in cause:
-            advice = "Set [celery] ssl_cacert to the CA that signed the server's certificate."
+        elif about_tls := tls_advice(address.tls, cause):
+            advice = about_tls
         elif isinstance(error, amqp.AccessRefused | amqp.NotAllowed):
             advice = "Check the user, password and virtual host in the URL, and that user's permissions."
         elif "acknowledgement" in cause:
@@ -211,12 +216,15 @@ class Connection:
             advice = "Check that it is running and that the address is right."
         return BrokerError(f"cannot use RabbitMQ at {address}: {cause or type(error).__name__}. {advice}")
 
-    def close(self, politely: bool = False) -> None:
-        """`politely` waits until RabbitMQ has dealt with all that was sent."""
+    def close(self) -> None:
+        """Wait until RabbitMQ has dealt with all that was sent."""
+        if self._amqp and not self.blocked:
+            with suppress(*_ERRORS):
+                self._amqp.close()
+        self.drop()
+
+    def drop(self) -> None:
         if self._amqp:
-            if politely and not self.blocked:
-                with suppress(*_ERRORS):
-                    self._amqp.close()
             if self._amqp.connected:
                 self._amqp.sock.settimeout(0)  # Or TLS would wait for a silent peer's goodbye.
             self._amqp.collect()
@@ -226,6 +234,18 @@ class Connection:
 
 def json_message(body: bytes, **properties: Any) -> Any:
     return amqp.Message(body, content_type="application/json", content_encoding="utf-8", **properties)
+
+
+def _take_frame(take: Callable[[tuple[int, int, bytes]], bool], frame: tuple[int, int, bytes]) -> bool:
+    """py-amqp raises on some headers, such as a time in milliseconds. Without any, the message can be set aside."""
+    try:
+        return take(frame)
+    except (ValueError, ArithmeticError, RecursionError, struct.error, amqp.FrameSyntaxError):
+        kind, channel, payload = frame
+        if kind != _HEADER_FRAME:
+            raise
+        class_and_size, no_properties = payload[:12], bytes(2)
+        return take((kind, channel, class_and_size + no_properties))
 
 
 def _refused(number: int, and_earlier: bool) -> None:

@@ -68,7 +68,7 @@ class Dispatch:
         if self.connection.is_open and not self.connection.blocked:
             with suppress(BrokerError), self.connection.channel() as channel:
                 channel.queue_delete(self._queue)
-        self.connection.close(politely=True)
+        self.connection.close()
 
 
 def _message(sent: Sent) -> Any:

@@ -115,13 +115,17 @@ class Logbook:
         lease = Version(self._renewals, b"%d" % self._renewals, self._broker.lease)
         self._timed(lambda: self.shelf.advance({f"worker:{session}": lease}))
 
+    def lapsed_sessions(self, entries: Iterable[Entry]) -> set[str | None]:
+        """Those of the running entries' workers whose leases have run out."""
+        leases = {f"worker:{entry.session}": entry.session for entry in entries if entry.state == "running"}
+        return {leases[key] for key in leases.keys() - self._read(leases).keys()} if leases else set()
+
     def reap(self, entries: Mapping[str, Entry]) -> dict[str, Entry]:
         """Put back those whose worker's lease has run out. Returns all the entries as they then are."""
-        leases = {f"worker:{entry.session}" for entry in entries.values() if entry.state == "running"}
-        lapsed = leases - self._read(leases).keys() if leases else set()
+        lapsed = self.lapsed_sessions(entries.values())
 
         def put_back(entry: Entry) -> Entry:
-            is_lost = entry.state == "running" and f"worker:{entry.session}" in lapsed
+            is_lost = entry.state == "running" and entry.session in lapsed
             return entry.put_back(True, self._broker.max_redeliveries) if is_lost else entry
 
         return self.change(entries, put_back) if lapsed and self.steady else dict(entries)

@@ -1,6 +1,7 @@
 """What the logbook needs of a result backend: versioned values and pieces of output, all of which expire."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple, Protocol
 
 from shunter.broker_config.broker import Broker
@@ -50,3 +51,8 @@ def open_shelf(broker: Broker) -> Shelf:
     from shunter.broker_config.rabbit.sql_shelf import SqlShelf
 
     return SqlShelf(broker.results, broker.retention)
+
+
+def check_shelf(broker: Broker) -> None:
+    with closing(open_shelf(broker)) as shelf:
+        shelf.read(["check"])

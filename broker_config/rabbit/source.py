@@ -71,7 +71,7 @@ class RabbitSource:
             self._put_back({key: False for key, mine in self._mine.items() if (key, mine.delivery) not in started})
             self._reassert()
             self._intake.open()
-            self._outlet.close()
+            self._outlet.drop()
             lost = [claim.id for claim in held if claim.id not in self._mine]
             return Joined(lost, refused_queues=self._refusals(info.queues))
 
@@ -111,7 +111,7 @@ class RabbitSource:
         try:
             yield
         except BrokerError:
-            self._intake.connection.close()
+            self._intake.connection.drop()
             self._offers.clear()
             raise
 
@@ -121,12 +121,13 @@ class RabbitSource:
     def _owns(self, entry: Entry) -> bool:
         return entry.state == "running" and entry.session == self._session
 
-    def _reassert(self) -> dict[str, Entry]:
-        """Take again what nobody else has started, after a lapsed lease or a backend that lost data."""
+    def _may_retake(self, entry: Entry) -> bool:
+        """Nobody else has started it since this worker's lease lapsed, or the backend lost data."""
+        return entry.waits and entry.delivery <= self._mine[entry.id].delivery
 
+    def _reassert(self) -> dict[str, Entry]:
         def decide(entry: Entry) -> Entry:
-            mine = self._mine[entry.id]
-            return mine if entry.waits and entry.delivery <= mine.delivery else entry
+            return self._mine[entry.id] if self._may_retake(entry) else entry
 
         return self._logbook.change(self._logbook.read(self._mine), decide)
 
@@ -170,9 +171,8 @@ class RabbitSource:
                 self._logbook.announce(entry.outcome)
 
         def decide(entry: Entry) -> Entry:
-            mine = self._mine[entry.id]
-            is_mine = self._owns(entry) or (entry.waits and entry.delivery <= mine.delivery)
-            return mine.ended(outcomes[entry.id]) if is_mine else entry
+            is_mine = self._owns(entry) or self._may_retake(entry)
+            return self._mine[entry.id].ended(outcomes[entry.id]) if is_mine else entry
 
         after = self._logbook.change(before, decide)
         for entry in after.values():
@@ -266,20 +266,22 @@ class RabbitSource:
     def _set_aside(self, offer: Offer, reason: str) -> None:
         kept = {key: value for key, value in offer.message.properties.items() if key.startswith("content_")}
         headers = {key: value for key, value in offer.headers.items() if key not in ("CC", "BCC")}
-        message = amqp.Message(offer.message.body, application_headers={**headers, "set-aside": reason[:1000]}, **kept)
+        headers["set-aside"] = reason[:1000]
+        message = amqp.Message(offer.message.body, application_headers=headers, timestamp=int(time.time()), **kept)
+        self._open_outlet().deliver([(set_aside_queue(offer.queue), message)])
+
+    def _open_outlet(self) -> Connection:
         if not self._outlet.is_open:
             self._outlet.open()
-        self._outlet.deliver([(set_aside_queue(offer.queue), message)])
+        return self._outlet
 
     def _broadcast(self, bulletin: Bulletin) -> None:
         events, self._logbook.events = self._logbook.events, []
         with suppress(BrokerError):
-            if not self._outlet.is_open:
-                self._outlet.open()
-            self._outlet.pump()
+            self._open_outlet().pump()
             self._outlet.broadcast(events, bulletin if bulletin != Bulletin(self._session) else None)
 
     def close(self) -> None:
-        self._intake.connection.close(politely=True)
-        self._outlet.close(politely=True)
+        self._intake.connection.close()
+        self._outlet.close()
         self._logbook.close()
