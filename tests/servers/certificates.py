@@ -27,7 +27,7 @@ class Certificates:
         serial = x509.random_serial_number()
         builder = x509.CertificateBuilder(self._issuer, subject, key.public_key(), serial, now - day, now + day)
         for extension in extensions:
-            builder = builder.add_extension(extension, critical=True)
+            builder = builder.add_extension(extension, critical=not isinstance(extension, x509.SubjectAlternativeName))
         for identifier in (
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._signer.public_key()),

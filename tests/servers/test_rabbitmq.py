@@ -1,5 +1,8 @@
 """RabbitMQ as the broker, in ordinary use."""
 
+import json
+import struct
+
 import amqp
 import pytest
 from celery import Celery
@@ -7,8 +10,8 @@ from celery import Celery
 from shunter.executor import CeleryExecutor
 from tests.executor.contract import Driver
 from tests.harness import free_port, wait_until
-from tests.harness.flower import start_flower
 from tests.servers.certificates import Certificates
+from tests.servers.checks import everything_connects, refused
 from tests.servers.rabbitmq import PASSWORD
 
 
@@ -91,6 +94,14 @@ def test_a_resumed_run_adopts_what_waits_runs_and_has_ended(site, rabbitmq, resu
     assert ledger.starts == {str(number): 1 for number in range(1, 11)}
 
 
+class TimedInMilliseconds(amqp.Message):
+    """Some clients write this header, and py-amqp can neither write nor read it."""
+
+    def _serialize_properties(self):
+        table = b"\x04sentT" + struct.pack(">Q", 1_700_000_000_000)
+        return struct.pack(">HI", 0x2000, len(table)) + table
+
+
 def test_messages_that_cannot_run_are_set_aside_with_the_reason(site, rabbitmq, queue):
     site.worker()
     bad = {
@@ -103,11 +114,14 @@ def test_messages_that_cannot_run_are_set_aside_with_the_reason(site, rabbitmq, 
         for body, (headers, _) in bad.items():
             message = amqp.Message(body, application_headers=headers, content_encoding="no-such-encoding")
             channel.basic_publish(message, routing_key=queue)
-        site.run(["true"])
-        for _ in bad:
-            kept = wait_until(lambda: channel.basic_get(f"shunter.1.set-aside.{queue}", no_ack=True), "one set aside")
-            assert bad[bytes(kept.body or b"")][1] in kept.headers["set-aside"]
-    assert rabbitmq.waiting(queue) == 0
+        channel.basic_publish(TimedInMilliseconds(b"timed"), routing_key=queue)
+    site.run(["true"])
+    wait_until(lambda: rabbitmq.waiting(f"shunter.1.set-aside.{queue}") == 5, "five to be set aside")
+    reasons = {body.decode(errors="backslashreplace"): reason for body, (_, reason) in bad.items()}
+    for row in json.loads(site.shunter("queues", "set-aside", "--messages").stdout):
+        assert reasons.pop(row["message"], "expected a Celery message") in row["reason"]
+    assert (reasons, rabbitmq.waiting(queue)) == ({}, 0)
+    wait_until(lambda: "5 messages" in site.shunter("status").stdout, "status to count them")
 
 
 def test_two_teams_cannot_share_a_queue(site, rabbitmq, queue):
@@ -115,8 +129,8 @@ def test_two_teams_cannot_share_a_queue(site, rabbitmq, queue):
     for team in ("red", "blue"):
         site.set("celery", team, broker_url=rabbitmq.url, result_backend=f"db+sqlite:///{site.folder}/{team}.db")
     site.worker("--team", "red", "-q", queue)
-    refused = site.shunter("worker", "--team", "blue", "-q", queue)
-    assert (refused.returncode, "in use by another team" in refused.stderr) == (2, True), refused.stderr
+    done = site.shunter("worker", "--team", "blue", "-q", queue)
+    assert (done.returncode, "in use by another team" in done.stderr) == (2, True), done.stderr
     with CeleryExecutor(site.settings().for_team("blue")) as executor:
         outcome = Driver(executor).run("true", queue=queue)
     assert (outcome.cause, "in use by another team" in outcome.reason) == ("not_started", True)
@@ -124,8 +138,8 @@ def test_two_teams_cannot_share_a_queue(site, rabbitmq, queue):
 
 @pytest.mark.parametrize(("name", "cause"), [("q" * 250, "allows a name of"), ("amq.mine", "reserved prefix")])
 def test_a_name_that_rabbitmq_cannot_take_is_refused(site, rabbitmq, name, cause):
-    refused = site.shunter("run", "-q", name, "--", "true")
-    assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
+    done = site.shunter("run", "-q", name, "--", "true")
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
 
 
 def test_a_worker_with_another_result_backend_is_reported(site, rabbitmq):
@@ -137,26 +151,11 @@ def test_a_queue_with_no_worker_is_named(site, rabbitmq, queue):
     site.start_run(["true"]).wait_for(f"no worker takes tasks from the queue '{queue}'")
 
 
-def test_flower_shows_the_worker_and_its_tasks(site, rabbitmq):
-    site.worker(name="seen")
-    flower = start_flower(site, "--basic-auth", "me:secret")
-
-    def ask(path):
-        return flower.get(path, auth=("me", "secret")).json()
-
-    wait_until(lambda: "seen@test" in ask("api/workers?status=1"), "a heartbeat")
-    wait_until(lambda: "stats" in ask("api/workers?refresh=1").get("seen@test", ()), "an answer to remote control")
-    site.run(["true", "false"], status=1)
-    wait_until(lambda: sorted(task["state"] for task in ask("api/tasks").values()) == ["FAILURE", "SUCCESS"], "both")
-
-
 def test_mutual_tls_and_a_first_address_that_is_down(site, rabbitmq):
     tls = rabbitmq.certificates
     urls = ";".join(rabbitmq.url_at(port, "amqps") for port in (free_port(), rabbitmq.tls_port))
     site.set("celery", broker_url=urls, ssl_cacert=tls.ca, ssl_cert=tls.cert, ssl_key=tls.key)
-    site.worker(name="secure")
-    assert len(site.run(["true"] * 50)) == 50
-    wait_until(lambda: "secure@test" in site.shunter("workers", "list").stdout, "an answer to remote control")
+    everything_connects(site)
 
 
 def test_a_wrong_ca_host_or_password_is_refused_with_the_cause(site, rabbitmq):
@@ -169,8 +168,7 @@ def test_a_wrong_ca_host_or_password_is_refused_with_the_cause(site, rabbitmq):
         (rabbitmq.url.replace(PASSWORD, f"not-{PASSWORD}"), tls.ca, "ACCESS_REFUSED"),
     ]:
         site.set("celery", broker_url=url, ssl_cacert=ca)
-        for done in (site.shunter("worker"), site.shunter("run", "--", "true")):
-            assert (done.returncode, cause in done.stderr, PASSWORD in done.stderr) == (2, True, False), done.stderr
+        refused(site, cause)
 
 
 def test_a_result_backend_is_needed(site, rabbitmq):

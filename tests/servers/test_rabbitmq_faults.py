@@ -8,6 +8,7 @@ from tests.harness import wait_until
 from tests.harness.postgres import PostgresServer
 from tests.harness.processes import is_alive
 from tests.harness.proxy import Proxy
+from tests.servers.checks import answers_remote_control
 from tests.servers.rabbitmq import RabbitServer
 
 LEASE = 6
@@ -36,7 +37,7 @@ def test_a_restart_neither_loses_nor_repeats_a_task(site, rabbitmq, queue, ledge
     ledger.wait_for_ends(6)
     ledger.open_gate()
     assert (len(run.finish()), ledger.starts) == (8, once_each(8))
-    wait_until(lambda: "busy@test" in site.shunter("workers", "list").stdout, "an answer to remote control")
+    answers_remote_control(site, "busy@test")
 
 
 @pytest.mark.timeout(400)
@@ -121,7 +122,7 @@ def test_connections_that_go_silent_are_replaced(site, rabbitmq, ledger):
     proxy.silence_existing()
     ledger.open_gate()
     assert (len(run.finish()), ledger.starts) == (2, once_each(2))
-    wait_until(lambda: "behind@test" in site.shunter("workers", "list").stdout, "an answer to remote control")
+    answers_remote_control(site, "behind@test")
 
 
 def test_postgresql_is_away_for_30_s_while_10_tasks_end(site, rabbitmq, ledger):

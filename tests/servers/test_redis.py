@@ -121,4 +121,4 @@ def test_two_key_prefixes_share_a_redis_and_never_meet(site, broker):
     everything_connects(site)
     assert {row["worker"] for row in site.run(["true"] * 40).values()} == {"connected@test"}
     assert "stranger" not in site.shunter("workers", "list").stdout
-    assert {key[:4] for key in broker.client.keys()} == {b"one:", b"two:"}
+    assert {key[:4] for key in broker.client.scan_iter()} == {b"one:", b"two:"}
