@@ -41,11 +41,11 @@ class Option(Generic[T]):
 
 @cache
 def all_options() -> tuple[Option[Any], ...]:
-    """Every option declared in the `options` package."""
+    """Every option declared in the `options` package, in the order of declaration."""
     package = import_module("shunter.broker_config.options")
     modules = [import_module(f"{package.__name__}.{found.name}") for found in iter_modules(package.__path__)]
     options = {str(each): each for module in modules for each in vars(module).values() if isinstance(each, Option)}
-    return tuple(options[name] for name in sorted(options))
+    return tuple(options.values())
 
 
 def whole_number(low: int, high: int = 1_000_000) -> Type[int]:

@@ -98,13 +98,17 @@ RESULT_KEY_PREFIX = Option(
     RESULT_TRANSPORT_SECTION, "global_keyprefix", TEXT, "", "Put before the keys of a Redis `result_backend`."
 )
 RESULT_MASTER_NAME = Option(
-    RESULT_TRANSPORT_SECTION, "master_name", TEXT, "", "The same, for a Sentinel `result_backend`."
+    RESULT_TRANSPORT_SECTION,
+    "master_name",
+    TEXT,
+    "",
+    "The primary of a Sentinel `result_backend`. Unset: the broker's.",
 )
 RESULT_SENTINEL_KWARGS = Option(
     RESULT_TRANSPORT_SECTION,
     "sentinel_kwargs",
     JSON_OBJECT,
     "",
-    "The same, for a Sentinel `result_backend`.",
+    "How to connect to that backend's Sentinels. Unset: as to the broker's.",
     secret=True,
 )

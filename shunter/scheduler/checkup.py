@@ -15,8 +15,9 @@ from shunter.broker_config.redis_client import database_number
 from shunter.broker_config.results import open_results
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.survey import survey
+from shunter.bundles.config import load_bundles
 from shunter.executor.line import Entry
-from shunter.executor.routing import Executors, read_line
+from shunter.executor.routing import Executors, read_line, require_team
 from shunter.scheduler.database import Database, DatabaseError
 from shunter.scheduler.teams import list_teams
 from shunter.sdk.errors import BrokerError, ShunterError
@@ -55,6 +56,7 @@ class _Checkup:
     def run(self) -> Iterator[Finding]:
         yield from _attempt(None, self._read_teams)
         yield from _attempt(None, self._check_line)
+        yield from _attempt(None, self._check_bundles)
         yield from (Finding("error", None, problem) for problem in near_misses(self._settings, self._teams))
         for name in filter(self._settings.environ.get, _CELERYS_OWN):
             yield Finding("warning", None, f"${name} is Celery's own, and is ignored. Shunter reads [celery].")
@@ -79,6 +81,14 @@ class _Checkup:
         Executors(self._settings, lambda: self._teams)
         found = self._settings.find(core.EXECUTOR)
         yield "ok", f"{core.EXECUTOR} = {' '.join(found.value.split())} ({found.source})"
+
+    def _check_bundles(self) -> Iterator[tuple[Level, str]]:
+        for name, bundle in load_bundles(self._settings).items():
+            try:
+                if bundle.team:
+                    require_team(bundle.team, self._teams)
+            except ShunterError as error:
+                yield "error", f"the bundle {name!r} has a team_name, but {error}"
 
     def _check_scope(self, team: str | None) -> Iterator[tuple[Level, str]]:
         scope = self._settings.for_team(team)

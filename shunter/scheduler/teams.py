@@ -1,12 +1,11 @@
 """The teams in the metadata database."""
 
-import json
 import time
 from collections.abc import Collection, Iterator
 
 import sqlalchemy as sql
 
-from shunter.broker_config.options import core
+from shunter.broker_config.options import core, dags
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.team_names import check_team_name
 from shunter.executor.routing import read_line
@@ -51,17 +50,13 @@ def delete_team(database: Database, settings: Settings, name: str) -> None:
 
 
 def _uses_in_settings(settings: Settings, name: str) -> Iterator[str]:
+    from shunter.bundles.config import load_bundles  # Every run imports this module, and few need bundles.
+
     if any(entry.team == name for entry in read_line(settings)):
         yield f"Remove its block from {core.EXECUTOR} in {settings.find(core.EXECUTOR).source}."
-    if found := settings.lookup("dag_processor", "dag_bundle_config_list", per_team=False):
-        try:
-            bundles = [bundle["name"] for bundle in json.loads(found.value) if bundle.get("team_name") == name]
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise ShunterError(
-                f"[dag_processor] dag_bundle_config_list in {found.source}: expected a JSON list of bundles."
-            ) from None
-        for bundle in bundles:
-            yield f"Remove its bundle {quote(bundle)} from dag_bundle_config_list in {found.source}."
+    for bundle_name, bundle in load_bundles(settings).items():
+        if bundle.team == name:
+            yield f"Remove its bundle {quote(bundle_name)} from {dags.BUNDLES} in {settings.find(dags.BUNDLES).source}."
 
 
 def _uses_in_runs(connection: sql.Connection, name: str) -> Iterator[str]:
