@@ -36,7 +36,7 @@ def documented_rules():
 def use_acl_user(site, rules):
     server = site.redis(password="the-administrator")
     server.client.execute_command("ACL", "SETUSER", "shunter", *rules)
-    site.use_celery(f"redis://shunter:hunter2@127.0.0.1:{server.port}/1", lease=3)
+    site.use_celery(f"redis://shunter:hunter2@127.0.0.1:{server.port}/0", lease=6)
     site.set("celery_broker_transport_options", global_keyprefix="jobs:")
     return server
 
