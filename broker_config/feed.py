@@ -46,6 +46,8 @@ class Request:
     #: How many bytes of news we can take.
     budget: int = 0
     chores: bool = False
+    #: With the chores: end those of these whose messages have gone from their queues.
+    audit: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -88,12 +90,13 @@ class Feed:
                 )
                 for s in publish
             ],
-            "find": [(sent.attempt.id, sent.attempt.fence) for sent in request.find],
+            "find": [(sent.attempt.id, sent.attempt.fence, sent.delivery) for sent in request.find],
             "cancel": [(sent.attempt.id, sent.attempt.fence, follow) for sent, follow in request.cancel],
             "output_read": request.output_read,
             "retire": request.retire,
             "budget": request.budget,
             "chores": request.chores,
+            "audit": request.audit,
         }
         blobs = messages + [encode_message(sent.kind, sent.attempt, sent.queue) for sent, _ in request.cancel]
         rows, more, unknown, refusals, full, workers = self.link.call("own", arguments, blobs)

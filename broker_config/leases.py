@@ -68,6 +68,7 @@ class Leases:
             "woken_by": self._woken_by,
             "once": self._once,
             "output": [(chunk.attempt, chunk.delivery) for chunk in turn.output],
+            "with_output": turn.with_output,
             "output_limit": self._link.broker.output_limit,
             "settle": [(each.attempt, each.delivery, each.state, each.duration) for each in turn.settle],
             "with_records": with_records,
@@ -84,9 +85,10 @@ class Leases:
             if with_records:
                 blobs.append(_encode(result_record(outcome)))
         self._woken_by, self._unconfirmed = "", turn.settle
-        claims, more, refused, notices, congested, refusals, unreadable = self._link.call("work", request, blobs)
+        reply = self._link.call("work", request, blobs)
+        claims, more, refused, notices, congested, unheard, refusals, unreadable = reply
         self._unconfirmed = ()
-        answer = Answer(more=bool(more), lost=_texts(refused), congested=bool(congested))
+        answer = Answer(more=bool(more), lost=_texts(refused), congested=bool(congested), unheard=_texts(unheard))
         self._link.announce([each for each in turn.settle if each.attempt not in answer.lost], recorded=True)
         answer.claims = [
             Claim(attempt.decode(), delivery, queue.decode(), message, lost, bool(foreign), origin=origin.decode())
@@ -97,7 +99,7 @@ class Leases:
             heard[notice[0]].append(notice[1:])
         answer.refused_queues = self._link.refusals(refusals)
         if unreadable:
-            logger.warning("set aside %d message(s) that are not Celery tasks", unreadable)
+            logger.warning("set aside %d message(s) that this worker cannot read", unreadable)
         return answer
 
     def listen(self, queues: Sequence[str]) -> int | None:

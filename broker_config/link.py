@@ -101,7 +101,13 @@ class Link:
             self._commands = self._client.connection_pool.get_connection()
         except (redis.RedisError, OSError) as error:
             raise self._failed(error) from None
-        policy, refusals = self.call("hello", {"reconnected": self.epoch != 0, "queues": list(queues)})
+        policy, too_old, refusals = self.call("hello", {"reconnected": self.epoch != 0, "queues": list(queues)})
+        if too_old:
+            self.disconnect()
+            raise BrokerError(
+                f"Redis at {self.broker.address} cannot run HRANDFIELD. Shunter needs Redis 6.2 or newer, or Valkey, "
+                "and a user who may run the commands for hashes."
+            )
         if policy != b"noeviction":
             self.disconnect()
             raise BrokerError(

@@ -36,6 +36,8 @@ class Turn:
     #: Whether one of the new tasks may be on its last delivery.
     take_suspect: bool = True
     output: Sequence[Chunk] = ()
+    #: Ids of the attempts that have more output to ship.
+    with_output: Sequence[str] = ()
     settle: Sequence[Outcome] = ()
     #: Each with whether it counts as a lost delivery.
     hand_back: Sequence[tuple[Claim, bool]] = ()
@@ -57,8 +59,9 @@ class Answer:
     lost: list[str] = field(default_factory=list)
     cancelled: list[str] = field(default_factory=list)
     read: list[str] = field(default_factory=list)
-    #: The broker wants no more output for now.
+    #: The broker wants no more output for now: from any attempt, or from these, whose output nobody is reading.
     congested: bool = False
+    unheard: list[str] = field(default_factory=list)
     #: Queues that this worker must leave alone, each with the reason.
     refused_queues: dict[str, str] = field(default_factory=dict)
 

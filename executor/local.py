@@ -13,7 +13,8 @@ from shunter.broker_config.settings import Settings
 from shunter.broker_config.waker import Waker
 from shunter.executor.base import Executor, Report, cancelled_unstarted
 from shunter.sdk import Attempt, Outcome, Started
-from shunter.worker.runner import Job, Runner, Shipment
+from shunter.worker.runner import Job, Runner
+from shunter.worker.shipment import Shipment
 
 _OUTPUT_POLL = 0.05
 

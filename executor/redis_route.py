@@ -20,6 +20,7 @@ from shunter.sdk.errors import BrokerError, ShunterError
 from shunter.sdk.outcome import Cause, Outcome
 
 _BATCH = 2000
+_AUDIT_AT_ONCE = 100
 _NEWS_BUDGET = 4 << 20
 _POLL = 0.25  # Starts ring no bell.
 _IDLE_POLL = 10.0
@@ -46,6 +47,7 @@ class RedisRoute:
         self._to_cancel: dict[str, Sent] = {}
         self._per_queue: Counter[str] = Counter()
         self._to_retire: list[str] = []
+        self._to_audit: list[str] = []
         self._output_read: list[tuple[str, int]] = []
         self._epoch = 0
         self._late = self._full = self._closing = False
@@ -205,6 +207,7 @@ class RedisRoute:
             self._next_chores = now + self._broker.heartbeat
             self._review_missing()
         request = Request(budget=min(self._executor.room, _NEWS_BUDGET), chores=chores)
+        request.audit = self._next_to_audit() if chores else ()
         request.publish = list(islice(self._to_publish.values(), 1 if self._full else _BATCH))
         for sent in request.publish:
             sent.offered = True
@@ -212,6 +215,12 @@ class RedisRoute:
         request.cancel = [(sent, key in self._outstanding) for key, sent in islice(self._to_cancel.items(), _BATCH)]
         request.retire, request.output_read = self._to_retire[: 2 * _BATCH], self._output_read
         return request
+
+    def _next_to_audit(self) -> list[str]:
+        """A few at a time, in turn. A refereed attempt's message may rightly be with a stock worker."""
+        self._to_audit = self._to_audit or list(reversed(self._outstanding))
+        some = [self._to_audit.pop() for _ in range(min(_AUDIT_AT_ONCE, len(self._to_audit)))]
+        return [attempt for attempt in some if (sent := self._outstanding.get(attempt)) and not sent.kind.refereed]
 
     def _review_missing(self) -> None:
         missing, self._missing = self._missing, {}

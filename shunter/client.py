@@ -13,6 +13,7 @@ from typing import Any, cast
 from shunter.broker_config.settings import Settings
 from shunter.executor.routing import Destination
 from shunter.futures import Completed, TaskFuture, as_task, settle
+from shunter.scheduler.database import DatabaseError
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.live import Finished, Run
 from shunter.scheduler.loading import encode_task
@@ -209,7 +210,11 @@ class _Session:
 
     def tasks_finished(self, finished: list[Finished]) -> None:
         for each in finished:
-            settle(self._futures.pop(each.seq), each, self._installation.database)
+            future = self._futures.pop(each.seq)
+            try:
+                settle(future, each, self._installation.database)
+            except DatabaseError as error:
+                future.fail(ShunterError(f"task {each.id} ended as {each.state}, but its output is unread: {error}"))
 
     def run_ended(self, run: Run) -> None:
         pass

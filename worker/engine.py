@@ -17,12 +17,12 @@ from shunter.sdk.errors import BrokerError, ShunterError
 from shunter.worker import system
 from shunter.worker.holdings import Held, Unread
 from shunter.worker.plan import Plan
-from shunter.worker.runner import Job, Runner, Shipment
+from shunter.worker.runner import Job, Runner
+from shunter.worker.shipment import Congestion, Shipment
 
 _OUTPUT_BUDGET = 4 << 20
 _EVENT_DELAY = 0.05
 _BUSY_HEARTBEAT = 0.5  # Cancels are heard this soon.
-_CONGESTION_PATIENCE = 3.0
 _RECONNECT_PAUSE = 0.5
 logger = logging.getLogger("shunter.worker")
 
@@ -53,7 +53,7 @@ class Engine:
         self._revoked: list[str] = []
         self._stop_requests = 0
         self._low_on_memory = False
-        self._congested_since: float | None = None
+        self._congestion = Congestion()
         self._drain_deadline: float | None = None
         self._next_exchange = self._next_heartbeat = 0.0
         self._busy_at = time.monotonic()
@@ -175,13 +175,12 @@ class Engine:
             self._join()
             self.on_reconnect()
         now = time.monotonic()
-        hurry = self._congested_since is not None and now > self._congested_since + _CONGESTION_PATIENCE
-        shipment = Shipment(self._changed, _OUTPUT_BUDGET if self._congested_since is None else 0, hurry)
+        shipment = Shipment(self._changed, _OUTPUT_BUDGET, self._congestion)
         turn = self._compose(shipment, now)
         answer = self._source.exchange(turn)
         shipment.commit()
         self._confirm(shipment)
-        self._obey(answer, turn, now)
+        self._obey(answer, turn)
         if self.problem:
             logger.info("the broker is back; %d task(s) still run here", len(self._runner))
             self.problem = None
@@ -209,7 +208,7 @@ class Engine:
         if self.plan.min_free_memory:
             self._check_memory()
         turn = Turn(self._open_queues(), output=shipment.chunks, settle=settle, hand_back=hand_back)
-        turn.reject, turn.cancel = self._rejected, self._revoked
+        turn.with_output, turn.reject, turn.cancel = shipment.with_output, self._rejected, self._revoked
         if not (self.draining or self._low_on_memory):
             turn.want = max(0, self._free_slots() + len(shipment.complete))
             suspect_at = max(2, self._broker.max_redeliveries)
@@ -253,8 +252,8 @@ class Engine:
         if outcome.state != "success":
             logger.info("%s: %s", held.kind.describe(held.job.attempt)[1], outcome.reason)
 
-    def _obey(self, answer: Answer, turn: Turn, now: float) -> None:
-        self._congested_since = (self._congested_since or now) if answer.congested else None
+    def _obey(self, answer: Answer, turn: Turn) -> None:
+        self._congestion.note(answer.congested, answer.unheard)
         for attempt in answer.lost:
             self._disown(attempt)
         for attempt in answer.read:

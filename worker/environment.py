@@ -10,6 +10,8 @@ from shunter.broker_config.settings import Settings
 
 _OURS = re.compile(r"AIRFLOW__|AIRFLOW_CONFIG$|CELERY_|FLOWER_|SHUNTER_|REDISCLI_AUTH$")
 _REFERENCE = re.compile(r"\$\{?(\w+)")
+#: Where a database driver looks for the password that a URL leaves out.
+_DRIVER_PASSWORDS = {"postgres": "PGPASSWORD", "mysql": "MYSQL_PWD", "mariadb": "MYSQL_PWD"}
 _EVERYDAY = {"AIRFLOW_HOME", "HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "USER"}
 
 
@@ -18,7 +20,11 @@ def task_environment(settings: Settings) -> dict[str, str]:
     written = _secret_values(settings)
     referenced = {name for value in written for name in _REFERENCE.findall(value)}
     expanded = [Template(value).safe_substitute(settings.environ) for value in written]
-    passwords = {password for value in [*expanded, *settings.fetched_values()] for password in urls.passwords(value)}
+    expanded += settings.fetched_values()
+    for url in expanded:
+        scheme = "" if urls.passwords(url) else url.partition("://")[0]
+        referenced.update(name for driver, name in _DRIVER_PASSWORDS.items() if driver in scheme)
+    passwords = {password for value in expanded for password in urls.passwords(value)}
     return {
         name: value
         for name, value in settings.environ.items()

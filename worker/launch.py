@@ -41,10 +41,10 @@ class CannotStart(Exception):
 
 
 class Launcher:
-    def __init__(self, capture_output: bool = True) -> None:
+    def __init__(self, directory: str, capture_output: bool) -> None:
+        self._directory = directory
         self._capture_output = capture_output
         self._environment = dict(os.environb)
-        self._home = os.open(".", os.O_RDONLY)
         # Keeps the descriptors that tasks get by number from being used for anything that they are given.
         while (spare := os.open(os.devnull, os.O_RDONLY)) <= _LIFELINE_FD:
             pass
@@ -79,17 +79,15 @@ class Launcher:
 
     def _start_in_directory(self, order: Start, fds: list[int]) -> int:
         start = self._spawn if order.call is None else _fork
-        if order.cwd is None:
-            return start(order, fds)
+        # By name each time, because a deploy may have replaced it. posix_spawn has no such step here.
         try:
-            os.chdir(order.cwd)  # posix_spawn has no such step here, and there is only this thread.
+            os.chdir(self._directory if order.cwd is None else os.path.join(self._directory, order.cwd))
         except OSError as error:
-            raise CannotStart(f"cannot enter the directory {quote(order.cwd)}: {error.strerror}") from None
-        try:
+            name = quote(order.cwd or self._directory)
+            raise CannotStart(f"cannot enter the directory {name}: {error.strerror}") from None
+        if order.cwd is not None:
             order.env = {"PWD": os.getcwd(), **order.env}
-            return start(order, fds)
-        finally:
-            os.fchdir(self._home)
+        return start(order, fds)
 
     def _spawn(self, order: Start, fds: list[int]) -> int:
         command = order.command or []

@@ -62,6 +62,8 @@ class Ended(_Message):
 class Setup(msgspec.Struct):
     kill_grace: float
     file_limit: int
+    #: Where tasks start.
+    directory: str
     #: Modules to import once, before any task is forked.
     preload: list[str]
     capture_output: bool = True

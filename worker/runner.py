@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,7 +15,8 @@ import msgspec
 
 from shunter.broker_config.options import celery, core
 from shunter.broker_config.settings import Settings
-from shunter.sdk.outcome import STREAMS, Chunk, Outcome
+from shunter.sdk.errors import ShunterError
+from shunter.sdk.outcome import STREAMS, Outcome
 from shunter.sdk.task import Attempt
 from shunter.worker import protocol, strays, system
 from shunter.worker.checkouts import Checkouts
@@ -57,31 +58,14 @@ class Job:
             cursor.discard()
 
 
-class Shipment:
-    """Output to send in one go, and the ended jobs that it completes. Nothing counts as sent until `commit`."""
-
-    def __init__(self, jobs: Iterable[Job], budget: int, hurry: bool = False) -> None:
-        self.chunks: list[Chunk] = []
-        self.complete: list[Job] = []
-        self._cursors: list[Cursor] = []
-        for job in jobs:
-            complete = job.outcome is not None
-            for cursor in job.cursors:
-                # Without a budget only the ends of ended tasks go, so that they can be settled.
-                last_piece = cursor.captured is not None and (hurry or not cursor.in_file)
-                if cursor.unshipped and (budget > 0 or last_piece) and (chunk := cursor.peek(hurry)):
-                    self.chunks.append(chunk)
-                    self._cursors.append(cursor)
-                    budget -= len(chunk.data)
-                    complete &= cursor.is_last(chunk)
-                elif cursor.unshipped:
-                    complete = False
-            if complete:
-                self.complete.append(job)
-
-    def commit(self) -> None:
-        for cursor, chunk in zip(self._cursors, self.chunks, strict=True):
-            cursor.advance(chunk)
+def _directory() -> str:
+    try:
+        os.stat(".")
+        return os.getcwd()
+    except OSError as error:
+        raise ShunterError(
+            f"tasks start in the current directory, which cannot be entered ({error.strerror}). Start from another."
+        ) from None
 
 
 class Runner:
@@ -98,8 +82,13 @@ class Runner:
         self._settings = settings
         self._name = name
         self._environment = task_environment(settings) if environment is None else environment
-        self._setup = protocol.Setup(settings.get(core.KILL_GRACE), settings.get(core.OUTPUT_FILE_LIMIT), list(preload))
-        self._setup.capture_output = capture_output
+        self._setup = protocol.Setup(
+            settings.get(core.KILL_GRACE),
+            settings.get(core.OUTPUT_FILE_LIMIT),
+            _directory(),
+            [*preload],
+            capture_output,
+        )
         self._output_limit = settings.get(core.OUTPUT_LIMIT)
         self._retention = settings.get(celery.RESULT_RETENTION)
         self._spool = settings.state_dir("output")

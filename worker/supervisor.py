@@ -62,7 +62,7 @@ class Supervisor:
         self._runner = runner
         self._desk = desk
         self._setup = setup
-        self._launcher = Launcher(setup.capture_output)
+        self._launcher = Launcher(setup.directory, setup.capture_output)
         self._orphans = Orphans()
         self._selector = selectors.DefaultSelector()
         self._orders = protocol.Unframer[protocol.Order](protocol.Order)

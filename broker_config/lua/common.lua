@@ -3,7 +3,7 @@
 -- Beside kombu's queue lists and Celery's result records, the keys are, after `shunter:1:`
 --   broker             hash    epoch, server, tick, hold, calm, output
 --   attempt:<id>       hash    state (queued, running, done), queue, list, since, reader, fence, session, worker,
---                              delivery, message, lost, cancel, foreign, once, outcome, epoch,
+--                              delivery, message, lost, limit (on lost), cancel, foreign, outcome, epoch,
 --                              and, as counts of its chunks: shipped, read (sent to its reader), first (acknowledged)
 --   output:<id>        list    unread chunks; `unread` (hash) has their bytes by attempt
 --   workers            zset    session -> when its lease ends; `worker-info` and `worker-turn` (hashes) go with it
@@ -11,6 +11,7 @@
 --   held:<session>     set     the attempts that its lease covers
 --   notices:<session>  list    what it must hear: x<id> cancel, l<id> lost, r<id> read by its owner
 --   news:<reader>      zset    attempts that changed since the reader looked
+--   reading:<reader>   string  there while the reader takes output
 --   bell:<name>        list    one token, which wakes a queue's worker or a reader
 --   suspects:<queue>   list    messages on their last delivery
 --   queues             hash    queue -> [team, reserved until];  paused (set);  stats:<queue> (hash)
@@ -208,19 +209,24 @@ local function close_as_lost(id, times, worker)
 end
 
 -- A task that kills workers takes its neighbours with it. So on a last delivery, each worker runs one at a time.
-local function is_suspect(lost) return lost >= math.max(2, request.max_redeliveries) end
+local function is_suspect(lost, limit) return lost >= math.max(2, limit) end
+
+-- The lowest limit of its owner's and its workers' holds, whoever finds that a lease has run out.
+local function redelivery_limit(stored, once)
+  return once and '0' or stored and tonumber(stored) <= request.max_redeliveries and stored or int(request.max_redeliveries)
+end
 
 -- Take a running attempt from its worker. `blame` counts it as a lost delivery.
 local function put_back(id, blame)
   local key = attempt_key(id)
-  local was = call('HMGET', key, 'session', 'cancel', 'lost', 'queue', 'list', 'message', 'worker', 'reader', 'once')
-  local lost = (tonumber(was[3]) or 0) + (blame and 1 or 0)
+  local was = call('HMGET', key, 'session', 'cancel', 'lost', 'queue', 'list', 'message', 'worker', 'reader', 'limit')
+  local lost, limit = (tonumber(was[3]) or 0) + (blame and 1 or 0), tonumber(was[9])
   if was[2] then return close(id, 'cancelled', 'cancelled', 'cancelled') end
-  if blame and (was[9] or lost > request.max_redeliveries) then return close_as_lost(id, lost, was[7]) end
+  if blame and lost > limit then return close_as_lost(id, lost, was[7]) end
   call('SREM', P .. 'held:' .. was[1], id)
-  call('HDEL', key, 'session', 'message', 'once')
+  call('HDEL', key, 'session', 'message')
   call('HSET', key, 'state', 'queued', 'lost', lost, 'since', NOW)
-  call('RPUSH', is_suspect(lost) and P .. 'suspects:' .. was[4] or was[5], was[6])
+  call('RPUSH', is_suspect(lost, limit) and P .. 'suspects:' .. was[4] or was[5], was[6])
   if blame then count(was[4], 'redelivered', 1) end
   ring('queue:' .. was[4])
   tell_reader(was[8], id, false)

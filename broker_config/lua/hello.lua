@@ -25,4 +25,5 @@ end
 local memory = redis.pcall('INFO', 'memory')
 local policy = type(memory) == 'string' and not string.find(memory, 'maxmemory:0\r') and
   string.match(memory, 'maxmemory_policy:([%w-]+)')
-return reply(policy or 'noeviction', refusals)
+local too_old = type(redis.pcall('HRANDFIELD', P .. 'broker')) == 'table'
+return reply(policy or 'noeviction', too_old and 1 or 0, refusals)

@@ -13,7 +13,7 @@ local keep, lost, settled = {}, {}, {}
 for _, item in ipairs(request.held) do
   local id, delivery, queue, list, times_lost, foreign, once = unpack(item)
   local message, key = blob(), attempt_key(id)
-  local was = call('HMGET', key, 'state', 'session', 'delivery', 'cancel', 'reader')
+  local was = call('HMGET', key, 'state', 'session', 'delivery', 'cancel', 'reader', 'limit')
   local mine = was[2] == session and tonumber(was[3]) == delivery
   if was[1] == 'done' then
     table.insert(mine and settled or lost, id)
@@ -26,10 +26,9 @@ for _, item in ipairs(request.held) do
     end
     unqueue(id, message)
     call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name, 'delivery', int(delivery),
-      'queue', queue, 'list', list, 'message', message, 'epoch', EPOCH)
+      'queue', queue, 'list', list, 'message', message, 'epoch', EPOCH, 'limit', redelivery_limit(was[6], once))
     call('HSETNX', key, 'lost', times_lost)
     if foreign then call('HSET', key, 'foreign', 1) end
-    if once then call('HSET', key, 'once', 1) end
     call('SADD', P .. 'held:' .. session, id)
     if was[4] then tell_worker(session, 'x' .. id) end
     if not mine then tell_reader(was[5], id, false) end

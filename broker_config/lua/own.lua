@@ -2,15 +2,17 @@
 
 local reader = request.reader
 local news_key = P .. 'news:' .. reader
+local READING_TTL = '3000'  -- a few of its heartbeats
 
 local function acknowledge()
   for _, item in ipairs(request.output_read) do
     local id, upto = item[1], item[2]
-    local was = call('HMGET', attempt_key(id), 'first', 'reader')
+    local was = call('HMGET', attempt_key(id), 'first', 'reader', 'read')
     local first, bytes = tonumber(was[1]) or 0, 0
     if was[2] == reader and upto > first then
       for _, chunk in ipairs(call('LPOP', P .. 'output:' .. id, upto - first) or {}) do bytes = bytes + #chunk end
-      call('HSET', attempt_key(id), 'first', upto)
+      -- After a reconnect, `read` may have gone back to before this acknowledgement.
+      call('HSET', attempt_key(id), 'first', upto, 'read', math.max(upto, tonumber(was[3]) or 0))
       count_output(id, 0 - bytes)
     end
   end
@@ -30,16 +32,23 @@ local function follow(id, fence)
   return true
 end
 
+-- A record that says it is waiting for a delivery which its owner saw start has come back with stale data.
+local function drop_if_stale(id, delivery)
+  local was = call('HMGET', attempt_key(id), 'state', 'delivery')
+  if was[1] == 'queued' and (tonumber(was[2]) or 0) < delivery then call('DEL', attempt_key(id)) end
+end
+
 local function find()
   local unknown = {}
   for _, item in ipairs(request.find) do
+    if item[3] > 0 then drop_if_stale(item[1], item[3]) end
     if not follow(item[1], item[2]) then table.insert(unknown, item[1]) end
   end
   return unknown
 end
 
 local function publish()
-  local checked, refusals, messages = {}, {}, {}
+  local checked, refusals, messages, limit = {}, {}, {}, redelivery_limit()
   for _, item in ipairs(request.publish) do
     local id, fence, queue, band, lost, redeliver = unpack(item)
     local message, key = blob(), attempt_key(id)
@@ -49,7 +58,7 @@ local function publish()
     elseif not full and not follow(id, fence) then
       local list = request.prefix .. queue .. BANDS[band / 3 + 1]
       call('HSET', key, 'state', 'queued', 'reader', reader, 'fence', int(fence), 'queue', queue, 'list', list,
-        'since', NOW, 'lost', int(lost), 'epoch', EPOCH)
+        'since', NOW, 'lost', int(lost), 'limit', limit, 'epoch', EPOCH)
       if lost > (redeliver and request.max_redeliveries or 0) then
         close_as_lost(id, lost)
       else
@@ -68,6 +77,17 @@ local function cancel_all()
     unqueue(id, blob())
     cancel(id)
     if item[3] then follow(id, item[2]) end
+  end
+end
+
+-- Nothing of ours removes a message and leaves its record waiting, but `celery purge` and stock workers do.
+local function audit()
+  for _, id in ipairs(request.audit) do
+    local was = call('HMGET', attempt_key(id), 'state', 'list', 'queue')
+    if was[1] == 'queued' and call('EXISTS', was[2], P .. 'suspects:' .. was[3]) == 0 then
+      close(id, 'failed', 'not_started', 'its message is gone from the queue ' .. was[3] ..
+        ": it was purged, or taken by a worker that is not Shunter's")
+    end
   end
 end
 
@@ -108,6 +128,8 @@ cancel_all()
 local workers = false
 if request.chores then
   do_chores()
+  audit()
+  if request.budget > 0 then call('SET', P .. 'reading:' .. reader, 1, 'PX', READING_TTL) end
   workers = call('HVALS', P .. 'worker-info')
 end
 local rows = collect()

@@ -57,7 +57,9 @@ local function hand_back()
     end
   end
   for _, item in ipairs(request.hand_back) do
-    if owns(item[1], item[2]) then put_back(item[1], item[3]) end
+    if owns(item[1], item[2]) then
+      put_back(item[1], item[3] or call('HGET', attempt_key(item[1]), 'limit') == '0')
+    end
   end
 end
 
@@ -65,23 +67,23 @@ local claims, claimed, unreadable, pops, bytes = {}, {}, 0, 0, 0
 
 local function lease(message, queue, list)
   local id, headers = message_id(message)
-  if not id then
+  if not id or (headers.shunter or 1) ~= 1 then
     unreadable = unreadable + 1
-    return set_aside(message, queue, 'expected a Celery message of protocol 2, with an id in its headers')
+    return set_aside(message, queue, id and 'expected format 1, found another; upgrade workers before submitters' or
+      'expected a Celery message of protocol 2, with an id in its headers')
   end
-  local key, foreign = attempt_key(id), headers.shunter == nil
-  local was = call('HMGET', key, 'state', 'delivery', 'lost', 'reader', 'list', 'epoch')
+  local key, foreign, once = attempt_key(id), headers.shunter == nil, request.once[headers.task or '']
+  local was = call('HMGET', key, 'state', 'delivery', 'lost', 'reader', 'list', 'epoch', 'limit')
   -- One of ours counts only while its record says that it is waiting: otherwise it is a leftover copy.
   if was[1] ~= 'queued' and (was[1] or not foreign) then return end
   -- Stale data can bring back an attempt that has long finished. So after data may have been lost, one runs only if
   -- its owner has asked for it since. An owner that comes later finds it unknown, and sends it again.
-  if not foreign and was[6] ~= EPOCH and not request.once[headers.task or ''] then return call('DEL', key) end
+  if not foreign and was[6] ~= EPOCH and not once then return call('DEL', key) end
   local delivery, lost = math.max(now, (tonumber(was[2]) or 0) + 1), tonumber(was[3]) or 0
   list = was[5] or list
   call('HSET', key, 'state', 'running', 'session', session, 'worker', request.name,
-    'delivery', delivery == now and NOW or int(delivery), 'message', message)
+    'delivery', delivery == now and NOW or int(delivery), 'message', message, 'limit', redelivery_limit(was[7], once))
   if foreign then call('HSET', key, 'foreign', 1, 'queue', queue, 'list', list) end
-  if request.once[headers.task or ''] then call('HSET', key, 'once', 1) end
   table.insert(claimed, id)
   tell_reader(was[4], id, false)
   bytes = bytes + #message
@@ -125,6 +127,16 @@ local function open_queues()
   return open
 end
 
+-- Output that nobody is reading may fill only half the room, so that it does not hold up everyone else's.
+local function unread_attempts(output_bytes)
+  local unread = {}
+  for _, id in ipairs(output_bytes > request.output_limit / 2 and request.with_output or {}) do
+    local reader = call('HGET', attempt_key(id), 'reader')
+    if reader and call('EXISTS', P .. 'reading:' .. reader) == 0 then table.insert(unread, id) end
+  end
+  return unread
+end
+
 if request.epoch ~= epoch or tonumber(call('HGET', P .. 'worker-turn', session)) ~= request.turn then return reply() end
 renew()
 ship_output()
@@ -155,5 +167,6 @@ end
 flush()
 local heard = call('LPOP', P .. 'notices:' .. session, '10000') or {}
 if request.leave then end_session(session, false) end
-local congested = full or (tonumber(state[5]) or 0) > request.output_limit
-return reply(claims, has_room() and 0 or 1, refused, heard, congested and 1 or 0, refusals, unreadable)
+local output_bytes = #request.output > 0 and tonumber(call('HGET', P .. 'broker', 'output')) or tonumber(state[5]) or 0
+local congested = (full or output_bytes > request.output_limit) and 1 or 0
+return reply(claims, has_room() and 0 or 1, refused, heard, congested, unread_attempts(output_bytes), refusals, unreadable)

@@ -8,9 +8,9 @@ from typing import TextIO
 import msgspec
 
 from shunter.cli.terminal import plain_output, silence
-from shunter.scheduler.database import Database
+from shunter.scheduler.database import Database, DatabaseError
 from shunter.scheduler.live import Finished
-from shunter.sdk.outcome import STREAMS
+from shunter.sdk.outcome import STREAMS, Stream
 
 _encode = msgspec.json.Encoder().encode
 
@@ -31,7 +31,13 @@ class Printer:
             return
         for each in filter(_has_output, finished):
             for file, stream in zip((sys.stdout, sys.stderr), STREAMS, strict=True):
-                self._write(file, each.output(self._database, stream))
+                self._write(file, self._output(each, stream))
+
+    def _output(self, finished: Finished, stream: Stream) -> Iterable[bytes]:
+        try:
+            yield from finished.output(self._database, stream)
+        except DatabaseError as error:
+            self.problem = str(error)
 
     def _write(self, file: TextIO, pieces: Iterable[bytes]) -> None:
         last = b"\n"
@@ -70,7 +76,7 @@ class Printer:
             return
         for stream in STREAMS:
             yield f',"{stream}":"'.encode()
-            for text in codecs.iterdecode(finished.output(self._database, stream), "utf-8", errors="backslashreplace"):
+            for text in codecs.iterdecode(self._output(finished, stream), "utf-8", errors="backslashreplace"):
                 yield _encode(text)[1:-1]
             yield b'"'
         yield b"}\n"

@@ -195,3 +195,31 @@ def test_worker_and_redis_dying_together_loses_nothing(site, broker, ledger, sho
     row = run.finish()["1"]
     assert (row["worker"], row["attempts"]) == ("second@test", 1)
     assert (ledger.starts, ledger.ends) == ({"1": 2}, {"1": 1})
+
+
+def test_a_stale_redis_does_not_restart_what_must_not_be_redelivered(site, broker, ledger, short_lease):
+    site.set("celery", max_redeliveries=0)
+    run = site.start_run([ledger.held()])
+    wait_until(lambda: broker.waiting() == 1, "the task to be queued")
+    broker.client.save()
+    worker = site.worker()
+    wait_until(lambda: site.query("SELECT 1 FROM shunter_tasks WHERE state = 'running'"), "the start to be stored")
+    worker.kill()
+    broker.restart()
+    site.worker()
+    assert run.finish(status=1)["1"]["reason"].startswith("worker_lost")
+    assert ledger.starts == {"1": 1}
+
+
+def test_a_task_whose_message_was_purged_fails_with_the_cause(site, broker):
+    run = site.start_run(["true"] * 3)
+    wait_until(lambda: broker.waiting() == 3, "the tasks to be queued")
+    broker.client.delete(*broker.client.keys("default*"))
+    assert ["it was purged" in row["reason"] for row in run.finish(status=1).values()] == [True] * 3
+
+
+def test_a_redis_that_is_too_old_is_refused(site):
+    site.use_celery(site.redis("--rename-command", "HRANDFIELD", "").url)
+    for command in (["run", "--", "true"], ["worker"]):
+        done = site.shunter(*command)
+        assert (done.returncode, "needs Redis 6.2" in done.stderr) == (2, True)

@@ -1,5 +1,6 @@
 """Faults of workers."""
 
+import fcntl
 import os
 import signal
 
@@ -257,3 +258,45 @@ def test_tasks_wait_for_processes(site, broker, ledger):
     results = site.run([{"command": ["/bin/sleep", "0.2"]}] * 40)
     assert [row["attempts"] for row in results.values()] == [1] * 40
     assert worker.status == "running"
+
+
+def test_the_submitters_limit_on_redeliveries_holds_whoever_finds_the_lease_gone(site, broker, ledger, short_lease):
+    first = site.worker()
+    run = site.start_run([ledger.held()], env={"AIRFLOW__CELERY__MAX_REDELIVERIES": "0"})
+    ledger.wait_for_starts(1)
+    site.worker()
+    run.kill()
+    first.kill()
+    wait_until(lambda: records(broker, "state") == ["done"], "the other worker to end the attempt")
+    assert ledger.starts == {"1": 1}
+
+
+def test_a_worker_whose_log_is_not_read_keeps_its_lease(site, broker, ledger, short_lease):
+    reader, writer = os.pipe()
+    site.worker(stderr=writer, wait=False)
+    run = site.start_run([ledger.held()])
+    ledger.wait_for_starts(1)
+    with open(reader, "rb", buffering=0) as log, open(writer, "wb", buffering=0) as pipe:
+        log.read(1 << 16)
+        pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        site.run(["false"], status=1)
+        site.worker()
+        let_pass(2 * short_lease)
+        ledger.open_gate()
+        assert_each_ran_once(run.finish(), ledger, 1)
+
+
+def test_tasks_follow_a_working_directory_that_is_replaced(site, broker):
+    release = site.folder / "release"
+    release.mkdir()
+    site.worker(wrapper=[program("env"), "-C", release])
+    release.rmdir()
+    assert "cannot enter the directory" in site.run([{"call": "os:getcwd"}], status=1)["1"]["reason"]
+    release.mkdir()
+    assert site.run([{"call": "os:getcwd"}])["1"]["result"] == str(release)
+
+
+def test_a_worker_does_not_start_in_a_directory_that_tasks_cannot_enter(site, broker):
+    worker = site.worker(wrapper=["sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh"], wait=False)
+    assert worker.wait() == 2
+    assert "cannot be entered" in worker.stderr()

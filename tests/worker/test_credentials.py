@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from shunter.worker.environment import task_environment
+
 
 def what_a_task_can_see(pattern):
     """Runs as a forked task. The pattern matches the password without holding it."""
@@ -37,3 +39,10 @@ def test_no_credential_is_in_a_tasks_environment_descriptors_or_memory(site, exe
     descriptors = ["/dev/null", "pipe", "pipe", "pipe", "socket"]
     assert results["1"]["result"] == {"environment": False, "memory": False, "descriptors": descriptors}
     assert results["2"]["result"] == {"environment": True, "memory": True, "descriptors": descriptors}
+
+
+@pytest.mark.parametrize(("url", "passed_on"), [("postgresql://me@db/x", False), ("postgresql://me:mine@db/x", True)])
+def test_a_drivers_password_variable_is_withheld_if_a_setting_relies_on_it(site, url, passed_on):
+    site.set("celery", result_backend=f"db+{url}")
+    site.env["PGPASSWORD"] = "for-libpq"
+    assert ("PGPASSWORD" in task_environment(site.settings())) == passed_on

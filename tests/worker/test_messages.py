@@ -20,6 +20,7 @@ BAD = {
     "expected the Celery task shunter.run, found 'other.task'": [envelope("[[], {}, {}]", task="other.task")],
     "JSON is malformed": [envelope("not JSON")],
     "expected format 1, found 2": [ours({"format": 2})],
+    "upgrade workers before submitters": [envelope("", shunter=2)],
     "either 'command' or 'call'": [ours({"format": 1, "task": {}})],
 }
 
