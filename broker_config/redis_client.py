@@ -1,5 +1,6 @@
 """Connections to Redis that fail fast and never retry by themselves: callers know what is safe to repeat."""
 
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import Sentinel
+from redis.sentinel import MasterNotFoundError, Sentinel
 
 from shunter.broker_config import urls
 from shunter.broker_config.broker import Address
+from shunter.broker_config.tls import tls_advice
 from shunter.sdk.errors import BrokerError
 
 SOCKET_TIMEOUT = 3.0
@@ -68,7 +70,10 @@ def open_redis(address: Address) -> redis.Redis:
     host, port = str(first.hostname), first.port or 6379
     if first.scheme == "sentinel":
         watchers = [(str(server.hostname), server.port or 26379) for server in servers]
-        sentinel: Any = Sentinel(watchers, sentinel_kwargs=sentinel_options(address))
+        try:
+            sentinel: Any = Sentinel(watchers, sentinel_kwargs=sentinel_options(address))
+        except TypeError as error:
+            raise BrokerError(f"cannot use the Sentinels at {address}: {error}. Correct sentinel_kwargs.") from None
         try:
             with explained(address):
                 host, port = sentinel.discover_master(address.master_name)
@@ -113,15 +118,18 @@ def explained(address: Address) -> Iterator[None]:
 
 
 def explain(address: Address, error: Exception) -> BrokerError:
-    cause = str(error).rstrip(".") or type(error).__name__
+    # redis-py describes each Sentinel by all the settings of its client.
+    cause = re.sub(r"<redis\.client\.Redis\(.*?\)>\)> - \S+: ", "", str(error)).rstrip(".") or type(error).__name__
     for secret in filter(None, {*urls.passwords(address.url), address.sentinel_kwargs.get("password")}):
         cause = cause.replace(str(secret), "***")
     if isinstance(error, redis.AuthenticationError):
         advice = "Check the user and password in the URL."
     elif isinstance(error, redis.exceptions.NoPermissionError) or "ACL" in cause:
         advice = "Give this Redis user the permissions that docs/brokers.md lists."
-    elif "CERTIFICATE_VERIFY_FAILED" in cause:
-        advice = "Set [celery] ssl_cacert to the CA that signed the server's certificate."
+    elif about_tls := tls_advice(address.tls, cause):
+        advice = about_tls
+    elif isinstance(error, MasterNotFoundError):
+        advice = "Check that the Sentinels are running, their master_name, and their password in sentinel_kwargs."
     else:
         advice = "Check that it is running and that the address is right."
     return BrokerError(f"cannot use Redis at {address}: {cause}. {advice}")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Protocol
 
 from shunter.broker_config.broker import Broker, Brokers
 from shunter.broker_config.feed import Sent
@@ -11,30 +10,8 @@ from shunter.broker_config.options import core
 from shunter.broker_config.settings import Settings
 from shunter.executor.base import Executor
 from shunter.executor.redis_route import RedisRoute
+from shunter.executor.route import Route
 from shunter.sdk import Attempt
-
-
-class Route(Protocol):
-    """The way to one broker. Only `check` and `join` block."""
-
-    def check(self, queues: Collection[str]) -> None: ...
-
-    def publish(self, batch: list[Sent]) -> None: ...
-
-    def adopt(self, batch: list[Sent]) -> None: ...
-
-    def cancel(self, batch: list[Sent]) -> None: ...
-
-    def release(self, batch: list[Sent]) -> None: ...
-
-    def dismiss(self, batch: list[Sent]) -> None: ...
-
-    def slots(self, queue: str) -> int: ...
-
-    def close(self) -> None:
-        """Start to send what is left, and then to stop."""
-
-    def join(self) -> None: ...
 
 
 class CeleryExecutor(Executor):

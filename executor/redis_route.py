@@ -5,17 +5,16 @@ owner) it is first looked for, and sent again only once workers have had time to
 """
 
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Collection
 from functools import partial
 from itertools import islice
 
 from shunter.broker_config.broker import Broker
 from shunter.broker_config.feed import Feed, News, Request, Sent
 from shunter.broker_config.link import GRACE, Link, Resync
-from shunter.broker_config.waker import Waker
 from shunter.executor.base import Executor, Report, cancelled_unstarted
-from shunter.executor.lookout import Lookout
+from shunter.executor.route import Outages, Route
 from shunter.sdk.errors import BrokerError, ShunterError
 from shunter.sdk.outcome import Cause, Outcome
 
@@ -24,21 +23,16 @@ _AUDIT_AT_ONCE = 100
 _NEWS_BUDGET = 4 << 20
 _POLL = 0.25  # Starts ring no bell.
 _IDLE_POLL = 10.0
-_RECONNECT_PAUSE = 0.5
 # Time for an owner that was frozen to find out whether its runs are still its own.
 _THAW_PAUSE = 2.0
 # While the workers have plenty waiting, news may gather this long: fewer and larger batches cost much less.
 _PACE = 0.02
-_CLOSING_PATIENCE = 10.0
 
 
-class RedisRoute:
+class RedisRoute(Route):
     def __init__(self, executor: Executor, broker: Broker) -> None:
-        self._executor, self._broker = executor, broker
         self._feed = Feed(broker)
-        self._lookout = Lookout(broker)
-        self._waker = Waker()
-        self._orders: deque[Callable[[], None]] = deque()
+        self._outages = Outages(executor, f"Redis at {broker.address}")
         #: Every attempt without an outcome. The next four say what is still to be done for some of them.
         self._outstanding: dict[str, Sent] = {}
         self._to_publish: dict[str, Sent] = {}
@@ -50,10 +44,9 @@ class RedisRoute:
         self._to_audit: list[str] = []
         self._output_read: list[tuple[str, int]] = []
         self._epoch = 0
-        self._late = self._full = self._closing = False
-        self._failures = 0
+        self._late = self._full = False
         self._next_exchange = self._next_chores = self._not_before = 0.0
-        self._thread = executor.start_thread(self._run, "shunter-route")
+        super().__init__(executor, broker)
 
     def check(self, queues: Collection[str]) -> None:
         link = Link(self._broker, "check")
@@ -77,19 +70,6 @@ class RedisRoute:
 
     def dismiss(self, batch: list[Sent]) -> None:
         self._soon(partial(self._dismiss, batch))
-
-    def slots(self, queue: str) -> int:
-        return self._lookout.slots[queue]
-
-    def close(self) -> None:
-        self._soon(partial(setattr, self, "_closing", True))
-
-    def join(self) -> None:
-        self._thread.join(_CLOSING_PATIENCE)
-
-    def _soon(self, order: Callable[[], None]) -> None:
-        self._orders.append(order)
-        self._waker.wake()
 
     def _follow(self, batch: list[Sent], first_step: dict[str, Sent]) -> None:
         for sent in batch:
@@ -135,7 +115,7 @@ class RedisRoute:
 
     def _run(self) -> None:
         try:
-            while not self._closing or (self._has_work() and self._failures < 2):
+            while not self._closing or (self._has_work() and not self._outages.away):
                 try:
                     self._wait()
                     if time.monotonic() >= max(self._next_exchange, self._not_before):
@@ -159,8 +139,7 @@ class RedisRoute:
         timeout = None if idle else max(self._next_exchange, self._not_before) - time.monotonic()
         if bell in self._waker.wait(timeout, bell) and self._feed.link.heard():
             self._next_exchange = 0.0
-        while self._orders:
-            self._orders.popleft()()
+        self._obey()
         if self._has_work() or self._output_read:
             self._next_exchange = 0.0
         elif self._closing or not (self._outstanding or self._feed.link.connected):
@@ -189,6 +168,7 @@ class RedisRoute:
         now = time.monotonic()
         request = self._compose(now)
         news = self._feed.exchange(request)
+        self._outages.answered()
         self._confirm(request, news)
         self._pass_on(news)
         backlog = self._to_publish and not self._full
@@ -271,25 +251,21 @@ class RedisRoute:
         self._executor.report(report)
 
     def _notices(self, news: News) -> list[str]:
-        notices = [f"Redis at {self._broker.address} is back."] if self._failures > 1 else []
+        notices = []
         full = news.full and bool(self._to_publish)
         if full and not self._full:
             notices.append(
                 f"Redis at {self._broker.address} is at its maxmemory, so new tasks wait here until it has room. "
                 "None is lost. Raise maxmemory, or free what else it holds."
             )
-        self._failures, self._full = 0, full
+        self._full = full
         if news.workers is not None:
             self._per_queue = +self._per_queue
             notices += self._lookout.update(news.workers, self._per_queue)
         return notices
 
     def _note_failure(self, error: BrokerError) -> None:
-        # The first try is at once and unannounced: most often only the connection was lost.
-        self._failures += 1
         self._late = isinstance(error, Resync)
         self._next_exchange = 0.0
-        if self._failures > 1:
-            self._not_before = time.monotonic() + _RECONNECT_PAUSE
-        if self._failures == 2:
-            self._executor.report(Report(notices=[f"{error} No task is lost meanwhile: still trying."]))
+        if pause := self._outages.failed(error):
+            self._not_before = time.monotonic() + pause

@@ -51,6 +51,10 @@ class _Listener(Consumer):  # type: ignore[misc]
     def update_strategies(self) -> None:
         """They would build Celery's tracer, which connects to the result backend."""
 
+    def on_close(self) -> None:
+        state.active_requests.clear()  # They are only there to be counted, and Celery would take them for its own.
+        super().on_close()
+
     def ensure_connected(self, connection: Any) -> Any:
         # Celery's own pauses grow to 30 s, and the engine has already said that the broker is away.
         self.first_connection_attempt = False
