@@ -9,7 +9,7 @@ from shunter.broker_config.options import core, dags
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.team_names import check_team_name
 from shunter.executor.routing import read_line
-from shunter.scheduler import states
+from shunter.scheduler import api_tables, states
 from shunter.scheduler.database import Database
 from shunter.scheduler.tables import runs, teams
 from shunter.sdk.errors import ShunterError, quote, suggest
@@ -45,7 +45,7 @@ def delete_team(database: Database, settings: Settings, name: str) -> None:
     uses = list(_uses_in_settings(settings, name))
     with database.write() as connection:
         connection.execute(teams.delete().where(teams.c.name == name))
-        if uses := [*uses, *_uses_in_runs(connection, name)]:
+        if uses := [*uses, *_uses_in_runs(connection, name), *_uses_in_vault(connection, name)]:
             raise ShunterError(f"the team {name!r} is in use, and was not deleted. {' '.join(uses)}")
 
 
@@ -62,7 +62,15 @@ def _uses_in_settings(settings: Settings, name: str) -> Iterator[str]:
 def _uses_in_runs(connection: sql.Connection, name: str) -> Iterator[str]:
     # A run whose loader died never became visible, so it cannot be cancelled.
     loading = (runs.c.state == states.LOADING) & (runs.c.lease_until > time.time())
-    unfinished = sql.select(runs.c.id).where(runs.c.team == name, (runs.c.state == states.RUNNING) | loading)
+    going = runs.c.state.in_((states.QUEUED, states.RUNNING))
+    unfinished = sql.select(runs.c.id).where(runs.c.team == name, going | loading)
     if found := [str(run) for run in connection.scalars(unfinished.order_by(runs.c.id).limit(_RUNS_NAMED + 1))]:
         listed = ", ".join(found[:_RUNS_NAMED]) + (" and more" if len(found) > _RUNS_NAMED else "")
         yield f"It has unfinished runs ({listed}): let each end, or end it with `shunter cancel RUN`."
+
+
+def _uses_in_vault(connection: sql.Connection, name: str) -> Iterator[str]:
+    """A later team of the same name would inherit these secrets."""
+    for plural, table in (("variables", api_tables.variables), ("connections", api_tables.connections)):
+        if connection.scalar(sql.select(table.c.name).where(table.c.team == name).limit(1)):
+            yield f"Delete its {plural}: see `shunter {plural} list --team {name}`."

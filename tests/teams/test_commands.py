@@ -43,16 +43,20 @@ def test_a_team_in_use_is_not_deleted_and_each_use_is_named(site, ledger):
     add_teams(site, web=None)
     run = site.start_run([ledger.held()], "--team", "web")
     ledger.wait_for_starts(1, 90)
+    site.shunter("variables", "set", "--team", "web", "key", "value")
     bundle = {"name": "pages", "classpath": "shunter.bundles.LocalBundle", "team_name": "web"}
     uses = {
         "AIRFLOW__CORE__EXECUTOR": "LocalExecutor;web=LocalExecutor",
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps([bundle]),
     }
     message = refusal(site, "teams", "delete", "web", env=uses)
-    assert has([message], "its block from [core] executor", "its bundle 'pages'", "unfinished runs (1)")
+    assert has(
+        [message], "its block from [core] executor", "its bundle 'pages'", "unfinished runs (1)", "its variables"
+    )
     assert listed(site) == ["web"]
     ledger.open_gate()
     run.finish()
+    site.shunter("variables", "delete", "--team", "web", "key")
     assert site.shunter("teams", "delete", "web").returncode == 0
 
 
