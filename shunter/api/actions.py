@@ -73,4 +73,4 @@ def why_stuck(context: Context, run: RunInfo) -> str | None:
 
 def fleet(context: Context, user: User) -> Status:
     scopes = None if user.teams is None else [*filter(user.sees, all_scopes(context.settings, context.database))]
-    return status(context.settings, context.database, scopes, recent=0)
+    return status(context.settings, context.database, scopes, recent=None)

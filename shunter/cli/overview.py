@@ -3,9 +3,8 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TypeVar
 
 import msgspec
 from rich.console import Console, Group, RenderableType
@@ -21,7 +20,6 @@ from shunter.scheduler.operations.watcher import Watcher
 from shunter.scheduler.operations.why import describe_tally
 from shunter.scheduler.operations.wording import span
 
-T = TypeVar("T")
 _NUMBERS = {"WAITING", "RUNNING", "OLDEST", "WORKERS", "SLOTS", "BUSY", "LAST SEEN", "RUN", "AGE", "BYTES"}
 _NAME_WIDTH = 32
 _UNLIMITED = 100_000
@@ -62,14 +60,15 @@ def table(headings: Sequence[str], rows: Sequence[tuple[Sequence[object], bool]]
     return made
 
 
-def queue_table(queues: Sequence[QueueStatus]) -> RenderableType:
+def queue_table(status: Status) -> RenderableType:
     def row(queue: QueueStatus) -> Sequence[object]:
         oldest = "-" if queue.oldest_wait is None else span(queue.oldest_wait)
         served = (len(queue.workers), queue.slots) if queue.surveyed else ("-", "-")
         return queue.name, queue.team, queue.waiting, queue.running, oldest, *served, _queue_note(queue)
 
     headings = ("QUEUE", "TEAM", "WAITING", "RUNNING", "OLDEST", "WORKERS", "SLOTS", "")
-    return table(headings, [(row(queue), bool(queue.problem)) for queue in queues], "No queue is in use.")
+    rows = [(row(queue), bool(queue.problem)) for queue in status.queues]
+    return table(headings, rows, "No queue is in use." if status.complete else "No queue can be seen.")
 
 
 def _queue_note(queue: QueueStatus) -> str:
@@ -78,28 +77,30 @@ def _queue_note(queue: QueueStatus) -> str:
     return "PAUSED" if queue.paused else "NO WORKER" if queue.problem else ""
 
 
-def worker_table(workers: Iterable[WorkerStatus]) -> RenderableType:
+def worker_table(status: Status) -> RenderableType:
     def row(worker: WorkerStatus) -> Sequence[object]:
         state = worker.state if worker.alive else worker.state.upper()
         seen = f"{span(worker.last_seen)} ago"
         return worker.name, worker.team, state, worker.busy, worker.slots, ",".join(worker.queues), seen
 
     headings = ("WORKER", "TEAM", "STATE", "BUSY", "SLOTS", "QUEUES", "LAST SEEN")
-    return table(headings, [(row(worker), not worker.alive) for worker in workers], "No worker is up.")
+    rows = [(row(worker), not worker.alive) for worker in status.workers]
+    return table(headings, rows, "No worker is up." if status.complete else "No worker can be seen.")
 
 
-def run_table(runs: Iterable[RunStatus]) -> RenderableType:
+def run_table(status: Status) -> RenderableType:
     def row(run: RunStatus) -> tuple[Sequence[object], bool]:
         stuck = run.state == states.RUNNING and not run.owner
         name = run.name if len(run.name) <= _NAME_WIDTH else f"{run.name[: _NAME_WIDTH - 3]}..."
         age = span(time.time() - run.created_at)
         return (str(run.id), run.team, "NO OWNER" if stuck else run.state, age, name, describe_tally(run.tasks)), stuck
 
-    return table(("RUN", "TEAM", "STATE", "AGE", "NAME", "TASKS"), [row(run) for run in runs], "No run yet.")
+    headings, rows = ("RUN", "TEAM", "STATE", "AGE", "NAME", "TASKS"), [row(run) for run in status.runs]
+    return table(headings, rows, "No run yet." if status.complete else "No run can be seen.")
 
 
 def overview(status: Status) -> RenderableType:
-    parts = [queue_table(status.queues), Text(), worker_table(status.workers), Text(), run_table(status.runs)]
+    parts = [queue_table(status), Text(), worker_table(status), Text(), run_table(status)]
     if status.components:
         rows = [((each.kind, each.team, each.process), False) for each in status.components]
         parts += [Text(), table(("COMPONENT", "TEAM", "WHERE"), rows, "")]
@@ -109,12 +110,12 @@ def overview(status: Status) -> RenderableType:
 
 
 def print_listing(
-    options: argparse.Namespace, pick: Callable[[Status], list[T]], tabulate: Callable[[list[T]], RenderableType]
+    options: argparse.Namespace, pick: Callable[[Status], object], tabulate: Callable[[Status], RenderableType]
 ) -> int:
     """One part of the status. Returns the exit status."""
     with closing(Watcher(load_settings(options))) as watcher:
-        status = watcher.look(recent=0)
-    print_json(pick(status)) if options.json else show(tabulate(pick(status)))
+        status = watcher.look(recent=None)
+    print_json(pick(status)) if options.json else show(tabulate(status))
     for problem in () if status.complete else status.problems:
         say(problem)
     return 0 if status.complete else 1

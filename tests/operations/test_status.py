@@ -31,6 +31,16 @@ def test_a_mistyped_queue_is_named_while_the_others_run(site, celery_worker, bro
     assert remedy in why(site, 301)
 
 
+def test_a_large_run_is_counted_by_state_and_queue(site, broker, status):
+    later = [{"command": "true", "after": ["1"]}] * 500
+    site.start_run([*({"command": "true", "queue": queue} for queue in "aab" * 1000), *later])
+    wait_until(lambda: broker.waiting("a") and broker.waiting("b"), "tasks to be sent")
+    found = status()
+    assert {name: row["waiting"] for name, row in found["queues"].items()} == {"a": 2000, "b": 1000}
+    counts = found["runs"][0]["tasks"]
+    assert (counts["queued"] + counts["ready"], counts["waiting"]) == (3000, 500)
+
+
 def test_why_a_task_waits(site, broker, ledger):
     site.set("shunter", retry_delay="4m")
     site.worker("-c", 1, name="w")
@@ -111,6 +121,7 @@ def test_one_bad_broker_hides_no_other_team(site, two_teams, status):
     assert "team team_a: cannot use Redis" in done.stdout
     assert "Check the user and password" in done.stdout
     assert "hunter2" not in done.stdout + done.stderr
+    assert site.shunter("workers", "list", "--team", "team_a", env=wrong).stdout == "No worker can be seen.\n"
 
     two_teams["team_a"].freeze()
     done = site.shunter("status")

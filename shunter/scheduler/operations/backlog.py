@@ -1,6 +1,8 @@
 """What the metadata database knows of unfinished runs: who drives them, and what they have for each queue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -14,6 +16,12 @@ from shunter.sdk import Task
 from shunter.sdk.errors import ShunterError, quote
 
 _SAMPLE = 500
+_FEW = 2000
+ALL_STATES = (*states.UNFINISHED, *states.FINAL)
+#: Those in which a task counts towards its queue.
+ON_A_QUEUE = (states.READY, *states.SENT)
+_LANE = (tasks.c.executor, tasks.c.queue)
+_BOTH_WAYS = (sql.asc, sql.desc)
 
 
 @dataclass(frozen=True)
@@ -81,11 +89,28 @@ def describe_abandoned(run: Record) -> str:
     )
 
 
-def count_groups(connection: sql.Connection, run: int) -> list[Group]:
-    """One pass over the run's part of an index."""
-    key = (tasks.c.state, tasks.c.executor, tasks.c.queue)
-    counted = sql.select(*key, sql.func.count()).where(tasks.c.run_id == run).group_by(*key)
-    return [Group(run, *row) for row in connection.execute(counted)]
+def count_groups(connection: sql.Connection, run: int, among: Sequence[str] = ALL_STATES) -> list[Group]:
+    """Of the tasks in those states. A small run takes one query."""
+    chosen = sql.select(tasks.c.state, *_LANE).where(tasks.c.run_id == run)
+    groups = _grouped(connection, run, chosen.where(tasks.c.state.in_(among)).limit(_FEW))
+    if sum(group.count for group in groups) < _FEW:
+        return groups
+    groups = []
+    for state in sorted(among):
+        rows = chosen.where(tasks.c.state == state)
+        first, last = (connection.execute(rows.order_by(*map(way, _LANE)).limit(1)).first() for way in _BOTH_WAYS)
+        if first != last:
+            groups += _grouped(connection, run, rows)
+        elif first:
+            # Counting takes half as long as grouping.
+            count = connection.execute(rows.with_only_columns(sql.func.count())).scalar_one()
+            groups.append(Group(run, state, first.executor, first.queue, count))
+    return groups
+
+
+def _grouped(connection: sql.Connection, run: int, rows: "sql.Select[*tuple[Any, ...]]") -> list[Group]:
+    key = rows.subquery().c
+    return [Group(run, *row) for row in connection.execute(sql.select(*key, sql.func.count()).group_by(*key))]
 
 
 def waiting_since(connection: sql.Connection, group: Group) -> float | None:

@@ -69,8 +69,8 @@ def _groups_on(installation: Installation, broker: Broker, queue: str) -> list[b
     database, found = installation.database, []
     with database.read() as connection:
         for run in connection.execute(backlog.select_runs(database).where(runs.c.state == states.RUNNING)).all():
-            for group in backlog.count_groups(connection, run.id):
-                if group.queue == queue and group.state in (states.READY, *states.SENT):
+            for group in backlog.count_groups(connection, run.id, backlog.ON_A_QUEUE):
+                if group.queue == queue:
                     with suppress(ShunterError):  # It has an executor that these settings lack, so not this broker.
                         if broker == broker_of(
                             installation.settings, installation.executors, run.team, group.executor, queue

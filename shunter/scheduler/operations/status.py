@@ -71,8 +71,13 @@ class _Demand:
     abandoned: bool
 
 
-def status(settings: Settings, database: Database | None, teams: Teams = None, recent: int = RECENT_RUNS) -> Status:
-    """What cannot be reached is named in `problems`, and the rest is still shown."""
+def status(
+    settings: Settings, database: Database | None, teams: Teams = None, recent: int | None = RECENT_RUNS
+) -> Status:
+    """What cannot be reached is named in `problems`, and the rest is still shown.
+
+    With `recent` None no run is listed, and only the tasks on queues need counting.
+    """
     settings, result = settings.for_team(None), Status()
     demands: list[_Demand] = []
     try:
@@ -91,26 +96,30 @@ def status(settings: Settings, database: Database | None, teams: Teams = None, r
     return result
 
 
-def _read_runs(settings: Settings, database: Database, teams: Teams, recent: int, result: Status) -> list[_Demand]:
+def _read_runs(
+    settings: Settings, database: Database, teams: Teams, recent: int | None, result: Status
+) -> list[_Demand]:
     chosen = backlog.select_runs(database).where(of_teams(runs.c.team, teams))
     result.components = live_components(database)
     has_scheduler = any(component.kind == SCHEDULER for component in result.components)
+    among = backlog.ON_A_QUEUE if recent is None else backlog.ALL_STATES
     placer, demands = _Placer(settings, database, result), []
     with database.read() as connection:
         if not has_scheduler and connection.execute(chosen.where(runs.c.state == states.QUEUED).limit(1)).first():
             result.problems.append("runs of Dags wait, and no scheduler is running. Start one: shunter scheduler")
         rows = [*connection.execute(chosen.where(runs.c.state == states.RUNNING))]
-        rows += connection.execute(chosen.order_by(runs.c.id.desc()).limit(recent))
+        rows += connection.execute(chosen.order_by(runs.c.id.desc()).limit(recent or 0))
         for _, run in sorted({run.id: run for run in rows}.items(), reverse=True):
             counts: Counter[str] = Counter()
             abandoned = backlog.is_abandoned(run)
-            for group in backlog.count_groups(connection, run.id):
+            for group in backlog.count_groups(connection, run.id, among):
                 counts[group.state] += group.count
-                if run.state == states.RUNNING and group.state in (states.READY, *states.SENT):
+                if run.state == states.RUNNING and group.state in backlog.ON_A_QUEUE:
                     since = None if group.state == states.RUNNING else backlog.waiting_since(connection, group)
                     demands.append(_Demand(group, run.team, placer.broker(run, group), since, abandoned))
             facts = run.id, run.name, run.team, run.state, backlog.owner_of(run), run.created_at, run.ended_at
-            result.runs.append(RunStatus(*facts, dict(counts)))
+            if recent is not None:
+                result.runs.append(RunStatus(*facts, dict(counts)))
             if abandoned:
                 result.problems.append(backlog.describe_abandoned(run))
     return demands

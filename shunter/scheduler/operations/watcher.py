@@ -12,7 +12,7 @@ class Watcher:
         self._teams = [settings.team] if settings.team else None
         self._database: Database | None = None
 
-    def look(self, recent: int = RECENT_RUNS) -> Status:
+    def look(self, recent: int | None = RECENT_RUNS) -> Status:
         try:
             self._database = self._database or Database(self._settings)
         except DatabaseError as error:
