@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from shunter.broker_config.link import Link, decode_outcome
 from shunter.broker_config.messages import decode_chunk
 from shunter.sdk import Chunk, Outcome
 
-_CHUNKS_AT_ONCE = 16
+CHUNKS_AT_ONCE = 16
 
 
 @dataclass
@@ -23,7 +23,8 @@ class Trace:
     #: How often it lost its worker.
     lost: int
     outcome: Outcome | None
-    ahead: int
+    #: Messages before it on its queue. None: the broker cannot tell.
+    ahead: int | None
 
 
 @dataclass
@@ -55,20 +56,31 @@ def purge(link: Link, queue: str) -> int:
     return total
 
 
-def trace(link: Link, attempt: str) -> Trace | None:
-    state, worker, lost, outcome, ahead = _act(link, "trace", attempt=attempt)
-    if state is None:
-        return None
-    return Trace(state.decode(), worker and worker.decode(), lost, outcome and decode_outcome(outcome), ahead)
+class Lookup(Protocol):
+    """Reads what a broker holds of an attempt, and changes nothing."""
+
+    def trace(self, attempt: str) -> Trace | None: ...
+
+    def peek_output(self, attempt: str, start: int) -> Iterator[tuple[list[Chunk], int]]:
+        """Unread output, a few chunks at a time, each time with the `start` that would carry on from there."""
 
 
-def peek_output(link: Link, attempt: str, start: int) -> Iterator[tuple[list[Chunk], int]]:
-    """Unread output, a few chunks at a time, each time with the `start` that would carry on from there."""
-    while True:
-        chunks, start = _act(link, "peek", attempt=attempt, start=start, count=_CHUNKS_AT_ONCE)
-        if not chunks:
-            return
-        yield [decode_chunk(attempt, chunk) for chunk in chunks], start
+class RedisLookup:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def trace(self, attempt: str) -> Trace | None:
+        state, worker, lost, outcome, ahead = _act(self._link, "trace", attempt=attempt)
+        if state is None:
+            return None
+        return Trace(state.decode(), worker and worker.decode(), lost, outcome and decode_outcome(outcome), ahead)
+
+    def peek_output(self, attempt: str, start: int) -> Iterator[tuple[list[Chunk], int]]:
+        while True:
+            chunks, start = _act(self._link, "peek", attempt=attempt, start=start, count=CHUNKS_AT_ONCE)
+            if not chunks:
+                return
+            yield [decode_chunk(attempt, chunk) for chunk in chunks], start
 
 
 def set_aside(link: Link, with_messages: bool) -> list[SetAside]:

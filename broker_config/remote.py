@@ -39,13 +39,6 @@ class Remote:
         )
         return {name: answer for reply in replies for name, answer in reply.items()}
 
-    def queue_length(self, queue: str) -> int:
-        with self._connection.channel() as channel:
-            try:
-                return int(channel.queue_declare(queue, passive=True).message_count)
-            except self._connection.channel_errors:
-                return 0  # Nobody has declared it yet.
-
 
 @contextmanager
 def remote_control(settings: Settings, broker: Broker) -> Iterator[Remote]:

@@ -1,8 +1,10 @@
 """Celery's result records in a SQL database, many to a statement."""
 
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 import sqlalchemy as sql
@@ -15,6 +17,7 @@ from shunter.broker_config.sql_backend import SqlBackend
 
 _RECORDS: sql.Table = Task.__table__
 _MAX_ID = 155
+_MYSQL_COLUMN_BYTES = 65_535
 _CLEANING_INTERVAL = 600
 _CLEANING_BATCH = 5000
 # Other Celery apps may share the table, and their rows are not ours to delete. This is how our results begin.
@@ -37,18 +40,9 @@ class SqlResults:
 
     def write(self, records: Sequence[ResultRecord]) -> None:
         # One row that the database refuses would hold up all the others for good.
-        rows = {
-            record.task_id: {
-                "task_id": record.task_id,
-                "status": record.status,
-                "result": msgspec.json.encode(record.result),
-                "traceback": record.traceback and record.traceback.replace("\0", "\\x00"),
-                "date_done": record.date_done.replace(tzinfo=None),
-            }
-            for record in records
-            if len(record.task_id) <= _MAX_ID
-        }
         with self._backend.transaction() as connection:
+            limit = _MYSQL_COLUMN_BYTES if connection.dialect.name in ("mysql", "mariadb") else sys.maxsize
+            rows = {record.task_id: _row(record, limit) for record in records if len(record.task_id) <= _MAX_ID}
             for task_ids in batches(rows):
                 connection.execute(_RECORDS.delete().where(_RECORDS.c.task_id.in_(task_ids)))
                 connection.execute(_RECORDS.insert(), [rows[task_id] for task_id in task_ids])
@@ -76,3 +70,21 @@ class SqlResults:
 
     def close(self) -> None:
         self._backend.close()
+
+
+def _row(record: ResultRecord, limit: int) -> dict[str, Any]:
+    result = msgspec.json.encode(record.result)
+    if len(result) > limit:
+        note = f"left out of this record: it has {len(result):,} bytes, and the column holds {limit:,}"
+        if record.status == "SUCCESS":
+            result = msgspec.json.encode({"attempt": record.task_id, "reason": f"its result is {note}"})
+        else:
+            result = msgspec.json.encode({**record.result, "exc_message": [f"its error is {note}"], "outcome": None})
+    traceback = record.traceback and record.traceback.replace("\0", "\\x00").encode()[-limit:].decode(errors="ignore")
+    return {
+        "task_id": record.task_id,
+        "status": record.status,
+        "result": result,
+        "traceback": traceback,
+        "date_done": record.date_done.replace(tzinfo=None),
+    }

@@ -10,6 +10,7 @@ import msgspec
 from shunter.broker_config.broker import Broker
 from shunter.broker_config.fleet import WorkerInfo, decode_worker
 from shunter.broker_config.link import Link
+from shunter.broker_config.operate import Lookup, RedisLookup
 from shunter.broker_config.settings import Settings
 
 #: A worker that has missed this many heartbeats is not counted on.
@@ -92,14 +93,26 @@ def visit(broker: Broker, announces: bool = False) -> Iterator[Link]:
         yield link
 
 
+@contextmanager
+def look_up(broker: Broker) -> Iterator[Lookup]:
+    if broker.address.is_redis:
+        with visit(broker) as link:
+            yield RedisLookup(link)
+    else:
+        from shunter.broker_config.rabbit.operate import RabbitLookup
+
+        with closing(RabbitLookup(broker)) as lookup:
+            yield lookup
+
+
 def survey(settings: Settings, broker: Broker, queues: Iterable[str] = (), with_workers: bool = True) -> Survey:
     """`queues` are looked at even if the broker has never heard of them. Raises BrokerError."""
     if broker.address.is_redis:
         found = _survey_redis(broker, list(queues))
     else:
-        from shunter.broker_config.survey_amqp import survey_amqp
+        from shunter.broker_config.rabbit.operate import survey_rabbit
 
-        found = survey_amqp(settings, broker, list(queues), with_workers)
+        found = survey_rabbit(broker, list(queues), with_workers)
     found.workers.sort(key=lambda worker: worker.name)
     found.queues.sort(key=lambda queue: queue.name)
     by_name = {queue.name: queue for queue in found.queues}

@@ -5,6 +5,7 @@ import struct
 
 import amqp
 import pytest
+import sqlalchemy as sql
 from celery import Celery
 
 from shunter.executor import CeleryExecutor
@@ -122,6 +123,37 @@ def test_messages_that_cannot_run_are_set_aside_with_the_reason(site, rabbitmq, 
         assert reasons.pop(row["message"], "expected a Celery message") in row["reason"]
     assert (reasons, rabbitmq.waiting(queue)) == ({}, 0)
     wait_until(lambda: "5 messages" in site.shunter("status").stdout, "status to count them")
+
+
+def logbook_contents(site, url):
+    if url.startswith("redis"):
+        [server] = [each for each in site.processes if each.name == "redis"]
+        return [key.decode().split(":", 2)[2] for key in server.client.scan_iter("shunter:*")]
+    names = "SELECT 'logbook:' || name FROM shunter_logbook UNION SELECT 'logbook-output:' FROM shunter_logbook_output"
+    with sql.create_engine(url.removeprefix("db+"), poolclass=sql.NullPool).connect() as connection:
+        return connection.scalars(sql.text(names)).all()
+
+
+def test_what_a_dead_run_leaves_goes_after_its_retention(site, rabbitmq, result_backend, queue, ledger):
+    site.set("celery", result_retention=4)
+    site.set("celery_broker_transport_options", visibility_timeout=6)
+    site.worker()
+    with rabbitmq.channel() as channel:
+        channel.basic_publish(amqp.Message(b"not a task"), routing_key=queue)
+    queues = (f"{queue}-unserved", f"shunter.1.set-aside.{queue}")
+    wait_until(lambda: rabbitmq.waiting(queues[1]), "a message to be set aside")
+    run = site.start_run([f"{ledger.held()}; echo unread", {"command": "true", "queue": queues[0]}])
+    ledger.wait_for_starts(1)
+    wait_until(lambda: rabbitmq.waiting(queues[0]), "a message to wait")
+    run.kill()
+    ledger.open_gate()
+
+    def kinds():
+        return sorted(name.rpartition(":")[0] for name in logbook_contents(site, result_backend))
+
+    wait_until(lambda: {"logbook-output", "logbook:attempt"} <= set(kinds()), "unread output")
+    wait_until(lambda: kinds() == ["logbook:worker"], "only the live worker's lease to be left", 60)
+    assert [rabbitmq.waiting(name) for name in queues] == [0, 0]
 
 
 def test_two_teams_cannot_share_a_queue(site, rabbitmq, queue):

@@ -7,9 +7,8 @@ from itertools import groupby
 
 import sqlalchemy as sql
 
-from shunter.broker_config import operate
 from shunter.broker_config.link import decode_outcome
-from shunter.broker_config.survey import visit
+from shunter.broker_config.survey import look_up
 from shunter.scheduler import logs, states
 from shunter.scheduler.database import Record
 from shunter.scheduler.installation import Installation
@@ -163,13 +162,13 @@ class _Reader:
     def _unstored(self, task: Record, position: _Position) -> Iterator[Passage]:
         settings, executors = self._installation.settings, self._installation.executors
         broker = broker_of(settings, executors, self._run.team, task.executor, task.queue)
-        if broker is None or not broker.address.is_redis:
+        if broker is None:
             return
         attempt = backlog.attempt_id(self._run, task.seq, task.attempts)
-        with visit(broker) as link:
-            trace = operate.trace(link, attempt)
+        with look_up(broker) as lookup:
+            trace = lookup.trace(attempt)
             self._more_to_come |= trace is not None and trace.state != "done"
-            for chunks, upto in operate.peek_output(link, attempt, position.peeked):
+            for chunks, upto in lookup.peek_output(attempt, position.peeked):
                 if not backlog.is_abandoned(backlog.read_run(self._database, self._run.id)):
                     return  # A new owner may have moved the chunks before these to the log store.
                 for part, same in groupby(chunks, lambda chunk: (chunk.delivery, chunk.stream)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from shunter.broker_config import operate
 from shunter.broker_config.broker import Broker, Brokers
 from shunter.broker_config.operate import SetAside
+from shunter.broker_config.options import core
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.survey import survey, visit
 from shunter.scheduler import states
@@ -105,12 +106,14 @@ def find_queue(settings: Settings, team: str | None, queue: str, unless_redis: s
 
 def set_aside(settings: Settings, team: str | None, with_messages: bool = False) -> list[SetAside]:
     """Newest first. A message itself may hold a secret."""
-    found = []
-    for broker in Brokers(settings.for_team(team)).all():
-        if not broker.address.is_redis:
-            raise ShunterError(
-                f"only Redis keeps a list of set-aside messages. For {broker.address}, see docs/brokers.md."
-            )
-        with visit(broker) as link:
-            found += operate.set_aside(link, with_messages)
+    found, scope = [], settings.for_team(team)
+    for broker in Brokers(scope).all():
+        if broker.address.is_redis:
+            with visit(broker) as link:
+                found += operate.set_aside(link, with_messages)
+        else:
+            from shunter.broker_config.rabbit import operate as rabbit
+
+            known = survey(scope, broker, [scope.get(core.DEFAULT_QUEUE)]).queues
+            found += rabbit.set_aside(broker, [queue.name for queue in known], with_messages)
     return sorted(found, key=lambda each: -each.at)

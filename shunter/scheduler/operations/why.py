@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from shunter.broker_config import operate
 from shunter.broker_config.broker import Broker
 from shunter.broker_config.link import decode_outcome
-from shunter.broker_config.survey import Survey, visit
+from shunter.broker_config.survey import Survey, look_up
 from shunter.scheduler import states
 from shunter.scheduler.components import SCHEDULER, live_components
 from shunter.scheduler.database import Database, Record
@@ -183,10 +183,10 @@ class _Explainer:
         return again + self._queued(task, found, trace)
 
     def _trace(self, broker: Broker, task: Record) -> operate.Trace | None:
-        if task.state not in states.SENT or not broker.address.is_redis:
+        if task.state not in states.SENT:
             return None
-        with visit(broker) as link:
-            return operate.trace(link, backlog.attempt_id(self._run, task.seq, task.attempts))
+        with look_up(broker) as lookup:
+            return lookup.trace(backlog.attempt_id(self._run, task.seq, task.attempts))
 
     def _without_broker(self, task: Record) -> str:
         if task.state == states.RUNNING:
@@ -202,6 +202,11 @@ class _Explainer:
                 f"was running on {name}, which {describe_silence(worker)}. "
                 f"Unless that returns, the task goes back to the queue {when}. Check its host, and start it again."
             )
+        if worker is None and found.unknown:
+            return (
+                f"was running on {name}, which gives no sign of life. Unless that returns, the task goes back to the "
+                "queue when its visibility_timeout has passed. Check its host, and start it again."
+            )
         known = task.state == states.RUNNING and task.worker == name
         duration = f"has been running on {name} for {span(time.time() - task.since)}" if known else f"runs on {name}"
         return f"{duration}. For its output: {command(None, 'logs', '-f', task.run_id, task.name)}"
@@ -212,7 +217,7 @@ class _Explainer:
             return f"cannot start: {cause}"
         if found.full and not trace:
             return f"cannot be sent: Redis at {queue.broker} is at its maxmemory. Raise maxmemory."
-        if trace:
+        if trace and trace.ahead is not None:
             ahead = f"{trace.ahead:,}"
         elif task.state == states.READY:
             ahead = f"about {queue.waiting + self._ahead_in_run(task, (states.READY,)):,}"
