@@ -110,7 +110,8 @@ def count_groups(connection: sql.Connection, run: int, among: Sequence[str] = AL
 
 def _grouped(connection: sql.Connection, run: int, rows: "sql.Select[*tuple[Any, ...]]") -> list[Group]:
     key = rows.subquery().c
-    return [Group(run, *row) for row in connection.execute(sql.select(*key, sql.func.count()).group_by(*key))]
+    counted = sql.select(key.state, key.executor, key.queue, sql.func.count()).group_by(*key)
+    return [Group(run, *row) for row in connection.execute(counted)]
 
 
 def waiting_since(connection: sql.Connection, group: Group) -> float | None:
