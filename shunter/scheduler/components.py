@@ -55,11 +55,12 @@ class Presence:
             connection.execute(components.delete().where(components.c.alive_until < database.now))
         self.keep_up()
 
-    def keep_up(self) -> None:
-        """Call every second or so."""
-        if time.monotonic() >= self._due:
+    def keep_up(self) -> bool:
+        """Call every second or so. Returns whether it was time to renew."""
+        if due := time.monotonic() >= self._due:
             with self._database.write() as connection:
                 self.renew(connection)
+        return due
 
     def renew(self, connection: sql.Connection) -> None:
         until = self._database.now + LEASE_SECONDS

@@ -3,23 +3,21 @@
 import os
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import sqlalchemy as sql
 
 from shunter.scheduler import states
-from shunter.scheduler.dag_plan import DagPlan, decode_plan
+from shunter.scheduler.dag_plan import DagPlan, dag_task_row, decode_plan
 from shunter.scheduler.database import Database, Record
 from shunter.scheduler.loading import insert_edges, insert_tasks
 from shunter.scheduler.ownership import let_go, take_over
 from shunter.scheduler.runs import reopen
 from shunter.scheduler.tables import dag_errors, dag_versions, dags, runs
 from shunter.scheduler.timetable import decode_timetable
-from shunter.sdk import Task
 from shunter.sdk.errors import NotFound, ShunterError, quote, suggest
-from shunter.sdk.task import MAX_PRIORITY
 from shunter.sdk.values import check_json
 
 ACTIVE, BROKEN, REMOVED = "active", "broken", "removed"
@@ -140,9 +138,9 @@ def trigger_dag(database: Database, dag_id: str, params: Mapping[str, Any] | Non
         raise ShunterError(f"a run's params may take {_MAX_PARAMS_BYTES >> 10} KiB, found {size:,} bytes. Pass a path.")
     with database.write() as connection:
         dag = lock_dag(connection, dag_id)
-        if dag.state != ACTIVE or dag.team != info.team:
+        if not dag or dag.state != ACTIVE or dag.team != info.team:
             raise ShunterError(
-                f"the Dag {dag_id!r} cannot run while {dag.file} has an error. See `shunter dags errors`."
+                f"the Dag {dag_id!r} cannot run while {info.file} has an error. See `shunter dags errors`."
             )
         run = queue_run(database, connection, dag, params)
     database.make_durable()
@@ -159,13 +157,14 @@ def rerun(database: Database, run: int) -> None:
     lease = take_over(database, run)
     reopen(database, lease, failed_too=True)
     with database.write() as connection:
+        connection.execute(runs.update().where(runs.c.id == run).values(state=states.QUEUED))
         let_go(connection, [lease])
 
 
-def lock_dag(connection: sql.Connection, dag_id: str) -> Record:
+def lock_dag(connection: sql.Connection, dag_id: str) -> Record | None:
     """Its row, which nobody else can change until this transaction ends."""
     connection.execute(dags.update().where(dags.c.dag_id == dag_id).values(paused=dags.c.paused))
-    return connection.execute(dags.select().where(dags.c.dag_id == dag_id)).one()
+    return connection.execute(dags.select().where(dags.c.dag_id == dag_id)).first()
 
 
 def queue_run(
@@ -205,11 +204,3 @@ def queue_run(
     insert_tasks(connection, [dag_task_row(run, seqs[task.id], task, now) for task in plan.tasks])
     insert_edges(connection, [(run, seqs[name], seqs[task.id]) for task in plan.tasks for name in task.after])
     return run
-
-
-def dag_task_row(run: int, seq: int, task: Task, now: float) -> tuple[Any, ...]:
-    spec = msgspec.json.encode(replace(task, after=[]).to_dict())
-    # Expanding takes no slot, so it goes ahead of whatever waits for one.
-    urgency = -MAX_PRIORITY if "expand" in task.kwargs else -task.priority
-    state = states.WAITING if task.after else states.READY
-    return run, seq, task.id, spec, task.executor, task.queue, urgency, state, len(task.after), now

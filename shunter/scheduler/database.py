@@ -54,6 +54,9 @@ class Database:
     def _explained(self, commit: bool) -> Iterator[sql.Connection]:
         try:
             with self.engine.connect() as connection:
+                if commit and self.dialect == "postgresql":
+                    # A process that freezes here must not keep its locks from those who take over.
+                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '15s'")
                 yield connection
                 if commit:
                     connection.commit()

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import sqlalchemy as sql
 
@@ -140,6 +140,19 @@ class Observer(Protocol):
     def notice(self, text: str) -> None: ...
 
 
+@dataclass
+class DagRun:
+    """What the run of a Dag has, beyond any other."""
+
+    dag_id: str
+    #: Its name, and the version that the run is pinned to.
+    bundle: tuple[str, str | None]
+    params: dict[str, Any]
+    logical_date: float
+    #: Whether any of its tasks may be waiting for a trigger or a person.
+    has_waits: bool
+
+
 @dataclass(eq=False)
 class Run:
     lease: Lease
@@ -150,6 +163,7 @@ class Run:
     #: By final state.
     finished: Counter[str] = field(default_factory=Counter)
     has_edges: bool = False
+    dag: DagRun | None = None
     cancel_requests: int = 0
     backlogs: dict[tuple[str, str], Backlog] = field(default_factory=dict)
     #: A heap of when each task in `retry` is due, and its seq.

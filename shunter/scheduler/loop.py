@@ -17,6 +17,8 @@ from shunter.broker_config.waker import Waker
 from shunter.executor import Executor, Report
 from shunter.executor.routing import Executors
 from shunter.scheduler import states
+from shunter.scheduler.dag_attempts import Values, completed, ended_wait, read_dag_run
+from shunter.scheduler.dag_step import RUNS_WITH_WAITS_OVER, DagStep
 from shunter.scheduler.database import Database, DatabaseError, in_batches
 from shunter.scheduler.keeper import Keeper
 from shunter.scheduler.lanes import Lanes
@@ -30,6 +32,7 @@ from shunter.scheduler.tables import edges, runs, tasks
 from shunter.sdk import Attempt
 
 _POLL = 0.5
+_WAIT_POLL = 0.25
 _ADD_AT_ONCE = 2000
 _DATABASE_PATIENCE = 60.0
 
@@ -54,8 +57,11 @@ class Loop:
         self._report = Report()
         self._to_load: set[Run] = set()
         self._cancelling: set[Run] = set()
+        self._waits_over: set[Run] = set()
         self._unconfirmed: list[Finished] = []
-        self._next_poll = 0.0
+        #: Told of each task of a Dag that enters a state which is not final.
+        self.on_move: Callable[[Run, str, str, str | None], None] = lambda *_: None
+        self._next_poll = self._next_wait_poll = 0.0
         self._failing_since: float | None = None
 
     def drive(self, lease: Lease, open: bool = False) -> Run:
@@ -108,6 +114,7 @@ class Loop:
         self._report.notices = []
         try:
             self._poll()
+            self._poll_waits()
             if self._has_work():
                 self._advance()
             self._failing_since = None
@@ -133,14 +140,13 @@ class Loop:
         if self._has_work():
             waits.append(0)
         if self.runs:
-            waits.append(self._next_poll - time.monotonic())
+            waits.append(min(self._next_poll, self._next_wait_poll) - time.monotonic())
         return min(waits if timeout is None else [*waits, timeout], default=None)
 
     def _has_work(self) -> bool:
         retry_due = any(run.retries and run.retries[0][0] <= time.time() for run in self.runs.values())
-        return bool(
-            self._report or self._orders or self._to_load or self._cancelling or self._lanes.changed or retry_due
-        )
+        for_runs = self._to_load or self._cancelling or self._waits_over or retry_due
+        return bool(self._report or self._orders or self._lanes.changed or for_runs)
 
     def _poll(self) -> None:
         """Look for what other processes have done to our runs."""
@@ -163,12 +169,20 @@ class Loop:
                 run.cancel_requests = row.cancel_requests
                 self._cancelling.add(run)
 
+    def _poll_waits(self) -> None:
+        if time.monotonic() >= self._next_wait_poll:
+            self._next_wait_poll = time.monotonic() + _WAIT_POLL
+            if any(run.dag and run.dag.has_waits for run in self.runs.values()):
+                with self._database.read() as connection:
+                    over = connection.scalars(RUNS_WITH_WAITS_OVER, {"now": time.time()}).all()
+                self._waits_over.update(self.runs[run] for run in over if run in self.runs)
+
     def _advance(self) -> None:
         if self._to_load:
             self._load_runs()
         orders = [self._orders[index] for index in range(min(len(self._orders), _ADD_AT_ONCE))]
         with self._database.write() as connection:
-            step = Step(connection, self._lanes, self._renew, self._settings)
+            step = DagStep(connection, self._lanes, self._renew, self._settings)
             self._unconfirmed = step.effects.finished
             step.add([order for order in orders if isinstance(order, Addition) and order.run.id in self.runs])
             for order in orders:
@@ -178,17 +192,20 @@ class Loop:
             step.record(self._report)
             for run in self.runs.values():
                 step.wake_retries(run)
+            for run in self._waits_over:
+                step.end_waits(run)
             if not self._sends:
                 self._lanes.changed.clear()
             elif not self._cancelling:
                 step.dispatch()
+            step.follow_up()
             ended = [run for run in step.touched if not run.open and not run.unfinished]
             for run in ended:
                 let_go(connection, [run.lease], _final_state(run))
         for _ in orders:
             self._orders.popleft()
         self._keeper.acknowledge_once_durable(self._report.receipts)
-        self._report, self._unconfirmed = Report(), []
+        self._report, self._unconfirmed, self._waits_over = Report(), [], set()
         self._carry_out(step.effects)
         for run in ended:
             self._end(run, _final_state(run))
@@ -200,6 +217,8 @@ class Loop:
             executor.cancel(attempts)
         for notice in effects.notices:
             self._observer.notice(notice)
+        for move in effects.moves:
+            self.on_move(*move)
         if effects.finished:
             self._observer.tasks_finished(effects.finished)
 
@@ -223,6 +242,9 @@ class Loop:
         self._lanes.drop(run)
         ours, counts = tasks.c.run_id == run.id, count_states(connection, run.id)
         run.total = counts.total()
+        run.dag = read_dag_run(
+            connection, run.id, has_waits=bool(counts[states.DEFERRED] or counts[states.AWAITING_INPUT])
+        )
         run.finished.clear()
         run.finished.update({state: counts[state] for state in states.FINAL})
         run.has_edges = (
@@ -242,6 +264,9 @@ class Loop:
             cancel = min(row.cancel, Cancel.NONE)  # A mark to cancel is read, and acted on, by the next step.
             flights.append(Flight(attempt, backlog, row.seq, row.failures, cancel, row.delivery or 0, None, None))
             self._lanes.add(flights[-1])
+        values = Values(connection)
+        for flight in flights if run.dag else ():
+            flight.attempt = completed(flight, values, ended_wait(connection, flight))
         return flights
 
     def _sort_out_failed_commit(self, connection: sql.Connection) -> list[Finished]:
@@ -286,6 +311,7 @@ class Loop:
         self._lanes.drop(run)
         self._to_load.discard(run)
         self._cancelling.discard(run)
+        self._waits_over.discard(run)
         self._observer.run_ended(run)
 
 

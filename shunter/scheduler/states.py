@@ -24,6 +24,9 @@ FINAL = (SUCCESS, FAILED, CANCELLED, UPSTREAM_FAILED)
 #: That of a Dag is QUEUED until a scheduler starts it.
 LOADING = "loading"
 
+#: A wait's states. One that is OVER has an event or an error that the run's owner has yet to see.
+OPEN, OVER, CLOSED = "open", "over", "closed"
+
 
 class Cancel(IntEnum):
     #: It was interrupted and resumed before its attempt had ended. If that ends as cancelled, it runs again.

@@ -23,7 +23,7 @@ from shunter.scheduler.live import READY_COLUMNS, Finished, Flight, Ready, Run
 from shunter.scheduler.loading import decode_task, insert_edges, insert_tasks, task_row
 from shunter.scheduler.ownership import Renewal
 from shunter.scheduler.states import Cancel
-from shunter.scheduler.tables import attempts, edges, tasks
+from shunter.scheduler.tables import attempts, edges, tasks, waits
 from shunter.sdk import Attempt, Chunk, Outcome, Started, Task
 from shunter.sdk.errors import quote
 
@@ -77,6 +77,8 @@ class Effects:
     cancel: dict[Executor, list[Attempt]] = field(default_factory=lambda: defaultdict(list))
     finished: list[Finished] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    #: Tasks of Dags that have entered a state which is not final: the run, task, state and reason.
+    moves: list[tuple[Run, str, str, str | None]] = field(default_factory=list)
 
 
 class Step:
@@ -88,6 +90,9 @@ class Step:
         self.touched: set[Run] = set()
         self._lanes, self._renew, self._settings = lanes, renew, settings
         self._now = time.time()
+        #: Left for DagStep: attempts that have begun a wait, and those to complete before they are sent.
+        self._waiting: list[tuple[Flight, Outcome]] = []
+        self._of_dags: list[Flight] = []
 
     def guard(self, run: Run) -> None:
         """Comes before any write for a run."""
@@ -124,7 +129,13 @@ class Step:
         flights = self._lanes.flights
         logs.insert_output(self.connection, [row for chunk in report.output if (row := self._output_row(chunk))])
         ended = {outcome.attempt: outcome for outcome in report.ended if outcome.attempt in flights}
-        starts = [start for start in report.started if start.attempt in flights and start.attempt not in ended]
+        starts = []
+        for start in report.started:
+            if flight := flights.get(start.attempt):
+                if flight.backlog.run.dag and flight.delivery != start.delivery:
+                    self.effects.moves.append((flight.backlog.run, str(flight.attempt.task.id), states.RUNNING, None))
+                if start.attempt not in ended:
+                    starts.append(start)
         _mark_running(self.connection, [self._start_row(start) for start in starts])
         self._end([(flights[attempt], outcome) for attempt, outcome in ended.items()])
 
@@ -169,10 +180,16 @@ class Step:
             self._lanes.remove(flight)
             state, since = self._next_state(flight, outcome)
             reason = outcome.reason.replace("\0", "\\x00")
-            attempt_rows.append((run.id, seq, attempt.number, outcome.state, self._now, _encode(outcome)))
+            ending = state if outcome.wait else outcome.state
+            attempt_rows.append((run.id, seq, attempt.number, ending, self._now, _encode(outcome)))
             task_rows.append((state, since, flight.failures, reason, outcome.worker, outcome.delivery, run.id, seq))
-            if state == states.RETRY:
-                heapq.heappush(run.retries, (since, seq))
+            if state not in states.FINAL:
+                if state == states.RETRY:
+                    heapq.heappush(run.retries, (since, seq))
+                else:
+                    self._waiting.append((flight, outcome))
+                if run.dag:
+                    self.effects.moves.append((run, name, state, reason))
                 continue
             self._finish(
                 Finished(
@@ -202,6 +219,12 @@ class Step:
     def _next_state(self, flight: Flight, outcome: Outcome) -> tuple[str, float]:
         if outcome.state == states.CANCELLED and flight.cancel == Cancel.WITHDRAWN:
             return states.RETRY, self._now
+        if outcome.wait and flight.backlog.run.dag:
+            if flight.cancel > Cancel.NONE:
+                outcome.reason = "cancelled as it began to wait"
+                return states.CANCELLED, self._now
+            outcome.reason = f"deferred to {outcome.wait.class_name}" if outcome.wait.trigger else "asked for input"
+            return states.DEFERRED if outcome.wait.trigger else states.AWAITING_INPUT, self._now
         if outcome.state != states.FAILED:
             return outcome.state, self._now
         flight.failures += 1
@@ -214,6 +237,8 @@ class Step:
         # The jitter keeps tasks that failed together from all coming back together.
         delay = settings.get(core.RETRY_DELAY) * 2.0 ** min(flight.failures - 1, 64) * random.uniform(1, 1.1)
         delay = min(delay, settings.get(core.MAX_RETRY_DELAY))
+        if flight.backlog.run.dag:
+            delay = task.kwargs.get("retry_delay", delay)
         self.effects.notices.append(
             f"task {task.id} failed ({outcome.reason}); retry {flight.failures} of {task.retries} in {delay:.1f} s"
         )
@@ -274,8 +299,11 @@ class Step:
             due.append(heapq.heappop(run.retries)[1])
         if due:
             self.guard(run)
-            rows = [row for row in self._rows(run, due) if row.state == states.RETRY]
-            _mark_unsent(self.connection, [self._make_ready(run, row) for row in rows])
+            self._wake(run, due, (states.RETRY,))
+
+    def _wake(self, run: Run, seqs: list[int], from_states: tuple[str, ...]) -> None:
+        rows = [row for row in self._rows(run, seqs) if row.state in from_states]
+        _mark_unsent(self.connection, [self._make_ready(run, row) for row in rows])
 
     def cancel_marked(self, run: Run) -> bool:
         """Returns whether there may be more to cancel. Until there is not, the run's tasks must not be sent."""
@@ -288,8 +316,14 @@ class Step:
             flight.cancel = row.cancel
         rows = self.connection.execute(marked.where(tasks.c.state.in_(states.UNSENT)).limit(_CANCEL_AT_ONCE)).all()
         for row in rows:
-            self._finish_unsent(run, row, states.CANCELLED, "cancelled before it started")
+            self._finish_unsent(
+                run, row, states.CANCELLED, f"cancelled {'while it waited' if row.attempts else 'before it started'}"
+            )
         self._store_unsent(rows)
+        for seqs in in_batches(row.seq for row in rows if row.state in (states.DEFERRED, states.AWAITING_INPUT)):
+            self.connection.execute(
+                waits.update().where(waits.c.run_id == run.id, waits.c.seq.in_(seqs)).values(state=states.CLOSED)
+            )
         for backlog in run.backlogs.values():
             backlog.forget()
         if len(rows) == _CANCEL_AT_ONCE:
@@ -314,6 +348,9 @@ class Step:
                 self.guard(run)
                 flight = Flight(run.attempt(ready.seq, number, ready.task), backlog, ready.seq, ready.failures)
                 self._lanes.add(flight)
-                self.effects.submit[lane.executor].append(flight.attempt)
+                if run.dag:
+                    self._of_dags.append(flight)
+                else:
+                    self.effects.submit[lane.executor].append(flight.attempt)
                 rows.append((states.QUEUED, self._now, number, None, None, run.id, ready.seq))
         _mark_queued(self.connection, rows)

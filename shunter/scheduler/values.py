@@ -1,7 +1,6 @@
 """What tasks returned. It is kept in the outcome of each one's last attempt."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import msgspec
 import sqlalchemy as sql
@@ -10,23 +9,20 @@ from shunter.scheduler import states
 from shunter.scheduler.database import in_batches
 from shunter.scheduler.tables import attempts, tasks
 
+WITH_LAST_ATTEMPT = tasks.outerjoin(
+    attempts,
+    (attempts.c.run_id == tasks.c.run_id) & (attempts.c.seq == tasks.c.seq) & (attempts.c.number == tasks.c.attempts),
+)
 _RESULTS = (
     sql.select(tasks.c.name, attempts.c.outcome)
-    .join_from(
-        tasks,
-        attempts,
-        (attempts.c.run_id == tasks.c.run_id)
-        & (attempts.c.seq == tasks.c.seq)
-        & (attempts.c.number == tasks.c.attempts),
-    )
+    .select_from(WITH_LAST_ATTEMPT)
     .where(tasks.c.run_id == sql.bindparam("run"), tasks.c.name.in_(sql.bindparam("names", expanding=True)))
+    .where(attempts.c.state == states.SUCCESS)
 )
 
 
 class _Returned(msgspec.Struct):
-    state: str
     result: msgspec.Raw = msgspec.Raw(b"null")
-    wait: Any = None
 
 
 _decode_returned = msgspec.json.Decoder(_Returned).decode
@@ -36,5 +32,4 @@ def results(connection: sql.Connection, run: int, names: Iterable[str]) -> Itera
     """What those of these tasks that have succeeded returned, as JSON."""
     for batch in in_batches(names, 100):
         for name, outcome in connection.execute(_RESULTS, {"run": run, "names": batch}).all():
-            if (returned := _decode_returned(outcome)).state == states.SUCCESS and not returned.wait:
-                yield name, bytes(returned.result)
+            yield name, bytes(_decode_returned(outcome).result)

@@ -9,18 +9,17 @@ import sqlalchemy as sql
 
 from shunter.scheduler import states
 from shunter.scheduler.components import TRIGGERER, live_components
+from shunter.scheduler.dag_attempts import decode_wait
 from shunter.scheduler.dags import Teams, of_teams
 from shunter.scheduler.database import Database
+from shunter.scheduler.states import OPEN, OVER
 from shunter.scheduler.tables import runs, tasks, waits
 from shunter.sdk.errors import NotFound, ShunterError, quote
-from shunter.sdk.outcome import Wait
 from shunter.sdk.values import check_json
 
-OPEN, OVER, CLOSED = "open", "over", "closed"
 #: The team of a triggerer while teams are off.
 ANY_TEAM = "*"
 _MAX_ANSWER = 10_000
-decode_wait = msgspec.json.Decoder(Wait).decode
 WITH_TASK = waits.join(tasks, (tasks.c.run_id == waits.c.run_id) & (tasks.c.seq == waits.c.seq))
 
 
@@ -104,7 +103,7 @@ def explain_wait(database: Database, run: int, seq: int) -> str:
             f"It waits{until} for an answer to {quote(wait.question, 300)}. "
             f"To give one: shunter dags answer {run} {row.name} {'|'.join(wait.options or ['TEXT'])}"
         )
-    what = f"It waits{until} for {wait.trigger.rpartition('.')[2]}"
+    what = f"It waits{until} for {wait.class_name}"
     triggerers = live_components(database, TRIGGERER)
     if holder := next((each for each in triggerers if each.id == row.triggerer), None):
         return f"{what}, which the triggerer in {holder.process} runs."

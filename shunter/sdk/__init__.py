@@ -1,7 +1,58 @@
-"""What a task is, how it ended, and what runs inside its process. Standard library only."""
+"""What a task is, how it ended, how Dags are written, and what runs inside a task's process. Standard library only."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# `task` here is the decorator. The module of that name is reached with `from shunter.sdk.task import ...`.
+from shunter.sdk.authoring import DAG, chain, dag, task
 from shunter.sdk.errors import ShunterError, TaskFailed
 from shunter.sdk.outcome import Chunk, Outcome, RemoteError, Started
+from shunter.sdk.runtime import get_current_context
 from shunter.sdk.task import Attempt, Task
+from shunter.sdk.triggers import (
+    BaseTrigger,
+    DateTimeTrigger,
+    FileTrigger,
+    NamedTrigger,
+    TimeDeltaTrigger,
+    TriggerEvent,
+    ask,
+    defer,
+)
 
-__all__ = ["Attempt", "Chunk", "Outcome", "RemoteError", "ShunterError", "Started", "Task", "TaskFailed"]
+if TYPE_CHECKING:
+    from shunter.sdk.execution import Connection, Variable, xcom_pull, xcom_push
+
+__all__ = [
+    "DAG",
+    "Attempt",
+    "BaseTrigger",
+    "Chunk",
+    "Connection",
+    "DateTimeTrigger",
+    "FileTrigger",
+    "NamedTrigger",
+    "Outcome",
+    "RemoteError",
+    "ShunterError",
+    "Started",
+    "Task",
+    "TaskFailed",
+    "TimeDeltaTrigger",
+    "TriggerEvent",
+    "Variable",
+    "ask",
+    "chain",
+    "dag",
+    "defer",
+    "get_current_context",
+    "task",
+    "xcom_pull",
+    "xcom_push",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'shunter.sdk' has no attribute {name!r}")
+    return getattr(import_module("shunter.sdk.execution"), name)

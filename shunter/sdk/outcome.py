@@ -61,6 +61,10 @@ class Wait:
     #: More arguments for the function when it resumes. None: it does not resume, and the event is its result.
     resume_with: dict[str, Any] | None = None
 
+    @property
+    def class_name(self) -> str:
+        return str(self.trigger).rpartition(".")[2]
+
 
 @dataclass(slots=True)
 class Outcome:

@@ -2,10 +2,15 @@
 
 import math
 import re
+from contextlib import suppress
+from datetime import timedelta
 
 from shunter.sdk.errors import ShunterError, quote
 
+#: Seconds, a timedelta, or text such as `5m`.
+Duration = float | timedelta | str
 MAX_NESTING = 64
+_MAX_SECONDS = 3660 * 86400
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|)")
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -17,6 +22,17 @@ def parse_duration(text: str) -> float:
     if not match:
         raise ValueError("expected seconds, or a duration such as 90s, 5m or 2h")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def seconds(duration: Duration, what: str) -> float:
+    with suppress(ValueError, TypeError):
+        given = parse_duration(duration) if isinstance(duration, str) else duration
+        found = given.total_seconds() if isinstance(given, timedelta) else float(given)
+        if 0 <= found <= _MAX_SECONDS:
+            return found
+    raise ShunterError(
+        f"{what!r} must be seconds, a timedelta or text such as '5m', up to ten years; found {quote(duration)}."
+    )
 
 
 def check_json(value: object, what: str, depth: int = 0) -> None:
