@@ -39,11 +39,11 @@ class Change:
 class Hooks:
     @_hookspec
     def on_run_state(self, change: Change) -> None:
-        """In the scheduler: a run has started or ended."""
+        """A run has started or ended. Called in the scheduler, or in what cancels a run that none drives."""
 
     @_hookspec
     def on_task_state(self, change: Change) -> None:
-        """In the scheduler: a task has started, has begun to wait or to retry, or has ended."""
+        """The same for a task that has started, has begun to wait or to retry, or has ended."""
 
     @_hookspec
     def bundle_types(self) -> Mapping[str, type] | None:

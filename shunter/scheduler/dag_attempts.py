@@ -20,15 +20,13 @@ decode_wait = msgspec.json.Decoder(Wait).decode
 _ONE_WAIT = waits.select().where(*(waits.c[name] == sql.bindparam(name) for name in ("run_id", "seq", "number")))
 
 
-def read_dag_run(connection: sql.Connection, run: int, has_waits: bool) -> DagRun | None:
-    row = connection.execute(runs.select().where(runs.c.id == run, runs.c.dag_id.is_not(None))).first()
-    if row is None:
-        return None
+def read_dag_run(connection: sql.Connection, run: int, has_waits: bool) -> DagRun:
+    row = connection.execute(runs.select().where(runs.c.id == run)).one()
     params, logical_date = msgspec.json.decode(row.params), row.scheduled_for or row.created_at
     return DagRun(row.dag_id, (row.bundle, row.bundle_version), params, logical_date, has_waits)
 
 
-def ended_wait(connection: sql.Connection, flight: Flight) -> Record | None:
+def ended_wait(connection: sql.Connection, flight: Flight) -> "Record | None":
     """The wait that this attempt resumes from. A retry starts from the top, and has none."""
     run, number = flight.backlog.run, flight.attempt.number
     if number == 1:
@@ -73,7 +71,7 @@ def check_size(size: int) -> None:
         )
 
 
-def completed(flight: Flight, values: Values, wait: Record | None) -> Attempt:
+def completed(flight: Flight, values: Values, wait: "Record | None") -> Attempt:
     """It depends only on what is stored, so a new owner makes the same message."""
     run, task = flight.backlog.run, flight.attempt.task
     assert run.dag is not None

@@ -2,6 +2,9 @@
 
 import itertools
 import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +15,9 @@ from shunter.broker_config.options.dags import MAX_MAP_LENGTH
 from shunter.executor.base import cancelled_unstarted
 from shunter.scheduler import states
 from shunter.scheduler.bulk import Bulk
-from shunter.scheduler.dag_attempts import Values, check_size, completed, decode_wait, ended_wait
+from shunter.scheduler.dag_attempts import Values, check_size, completed, decode_wait, ended_wait, read_dag_run
 from shunter.scheduler.dag_plan import dag_task_row
-from shunter.scheduler.database import Record
+from shunter.scheduler.database import Database, Record
 from shunter.scheduler.live import Flight, Run
 from shunter.scheduler.loading import insert_edges, insert_tasks
 from shunter.scheduler.step import Step
@@ -32,20 +35,35 @@ _WAIT_IS_OVER = (
     (waits.c.state == states.OVER),
     (waits.c.state == states.OPEN) & (waits.c.deadline <= sql.bindparam("now")),
 )
-RUNS_WITH_WAITS_OVER = sql.union(*(sql.select(waits.c.run_id).where(over) for over in _WAIT_IS_OVER))
+_RUNS_WITH_WAITS_OVER = sql.union(*(sql.select(waits.c.run_id).where(over) for over in _WAIT_IS_OVER))
 
 
 class DagStep(Step):
-    def end_waits(self, run: Run) -> None:
+    @staticmethod
+    def load(connection: sql.Connection, run: Run, counts: Counter[str], flights: Iterable[Flight]) -> None:
+        run.dag = read_dag_run(connection, run.id, bool(counts[states.DEFERRED] or counts[states.AWAITING_INPUT]))
+        values = Values(connection)
+        for flight in flights:
+            flight.attempt = completed(flight, values, ended_wait(connection, flight))
+
+    @staticmethod
+    def with_waits_over(database: Database, runs: Mapping[int, Run]) -> list[Run]:
+        if not any(run.dag and run.dag.has_waits for run in runs.values()):
+            return []
+        with database.read() as connection:
+            return [runs[run] for run in connection.scalars(_RUNS_WITH_WAITS_OVER, {"now": time.time()}) if run in runs]
+
+    def end_waits(self, runs: Iterable[Run]) -> None:
         """Make ready the tasks whose trigger has fired, whose question is answered, or whose time is up."""
-        self.guard(run)
-        found = waits.select().where(waits.c.run_id == run.id, sql.or_(*_WAIT_IS_OVER)).with_for_update()
-        over = self.connection.execute(found, {"now": self._now}).all()
-        _close_waits(self.connection, [(states.CLOSED, *_ending(row), run.id, row.seq, row.number) for row in over])
-        self._wake(run, [row.seq for row in over], (states.DEFERRED, states.AWAITING_INPUT))
+        for run in runs:
+            self.guard(run)
+            found = waits.select().where(waits.c.run_id == run.id, sql.or_(*_WAIT_IS_OVER)).with_for_update()
+            over = self.connection.execute(found, {"now": self._now}).all()
+            closed = [(states.CLOSED, *_ending(row), run.id, row.seq, row.number) for row in over]
+            _close_waits(self.connection, closed)
+            self._wake(run, [row.seq for row in over], (states.DEFERRED, states.AWAITING_INPUT))
 
     def follow_up(self) -> None:
-        """Comes last."""
         _insert_waits(self.connection, [self._wait_row(flight, outcome) for flight, outcome in self._waiting])
         values, endings = Values(self.connection), []
         for flight in self._of_dags:
@@ -56,6 +74,7 @@ class DagStep(Step):
             if outcome:
                 endings.append((flight, outcome))
         if endings:
+            self._now = time.time()  # They end after the tasks that they waited for.
             self._end(endings)
 
     def _wait_row(self, flight: Flight, outcome: Outcome) -> tuple[Any, ...]:

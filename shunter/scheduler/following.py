@@ -35,12 +35,12 @@ class Follower:
             final = ours & tasks.c.state.in_(states.FINAL)
             if connection.scalar(sql.select(sql.func.count()).where(final)) == len(self._seen):
                 return
-            ended = connection.scalars(sql.select(tasks.c.seq).where(final)).all()
+            ended = connection.scalars(sql.select(tasks.c.seq).where(final).order_by(tasks.c.since)).all()
         columns = (column for column in tasks.c if column.name != "spec")
         found = sql.select(*columns, attempts.c.outcome, attempts.c.state.label("ending")).select_from(
             WITH_LAST_ATTEMPT
         )
-        for batch in in_batches(sorted(set(ended) - self._seen)):
+        for batch in in_batches([seq for seq in ended if seq not in self._seen]):
             with self._database.read() as connection:
                 rows = connection.execute(
                     found.where(ours, tasks.c.seq.in_(batch)).order_by(tasks.c.since, tasks.c.seq)

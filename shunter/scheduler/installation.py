@@ -1,11 +1,16 @@
 """The settings, metadata database and executors that a process which drives runs needs."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from shunter.broker_config.settings import Settings
 from shunter.executor.routing import Executors
 from shunter.scheduler.database import Database
 from shunter.scheduler.teams import list_teams
+
+if TYPE_CHECKING:
+    from shunter.plugins import Plugins
+    from shunter.scheduler.listeners import Listeners
 
 
 class Installation:
@@ -18,7 +23,21 @@ class Installation:
     def executors(self) -> Executors:
         return Executors(self.settings, lambda: list_teams(self.database))
 
+    @cached_property
+    def plugins(self) -> "Plugins":
+        from shunter.plugins import Plugins, plugins_folder
+
+        return Plugins(plugins_folder(self.settings))
+
+    @cached_property
+    def listeners(self) -> "Listeners":
+        from shunter.scheduler.listeners import Listeners
+
+        return Listeners(self.plugins)
+
     def close(self) -> None:
+        if "listeners" in vars(self):
+            self.listeners.close()
         if "executors" in vars(self):
             self.executors.shutdown()
         self.database.close()

@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 
 from shunter.plugins import Change, Plugins
+from shunter.scheduler.live import Run
 
 _BACKLOG = 100_000
 _CLOSING_PATIENCE = 5.0
@@ -20,6 +21,11 @@ class Listeners:
         self._dropping = False
         self._thread = threading.Thread(target=self._run, name="shunter-listeners", daemon=True)
         self._thread.start()
+
+    def moved(self, run: Run, task: str | None, state: str, reason: str | None) -> None:
+        """Without a task, it is the run that has. Only Dags' runs are told of."""
+        if self._hooks and run.lease.dag_id:
+            self.tell(Change(run.lease.dag_id, run.id, run.lease.team, state, task, reason))
 
     def tell(self, change: Change) -> None:
         hook = "on_task_state" if change.task else "on_run_state"

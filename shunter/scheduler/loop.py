@@ -9,6 +9,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sql
 
@@ -17,8 +18,6 @@ from shunter.broker_config.waker import Waker
 from shunter.executor import Executor, Report
 from shunter.executor.routing import Executors
 from shunter.scheduler import states
-from shunter.scheduler.dag_attempts import Values, completed, ended_wait, read_dag_run
-from shunter.scheduler.dag_step import RUNS_WITH_WAITS_OVER, DagStep
 from shunter.scheduler.database import Database, DatabaseError, in_batches
 from shunter.scheduler.keeper import Keeper
 from shunter.scheduler.lanes import Lanes
@@ -30,6 +29,9 @@ from shunter.scheduler.states import Cancel
 from shunter.scheduler.step import Addition, Effects, Step, TakenOver
 from shunter.scheduler.tables import edges, runs, tasks
 from shunter.sdk import Attempt
+
+if TYPE_CHECKING:
+    from shunter.scheduler.dag_step import DagStep
 
 _POLL = 0.5
 _WAIT_POLL = 0.25
@@ -58,6 +60,8 @@ class Loop:
         self._to_load: set[Run] = set()
         self._cancelling: set[Run] = set()
         self._waits_over: set[Run] = set()
+        #: Imported with the first run of a Dag, so that other runs start without it.
+        self._dag_step: type[DagStep] | None = None
         self._unconfirmed: list[Finished] = []
         #: Told of each task of a Dag that enters a state which is not final.
         self.on_move: Callable[[Run, str, str, str | None], None] = lambda *_: None
@@ -140,7 +144,8 @@ class Loop:
         if self._has_work():
             waits.append(0)
         if self.runs:
-            waits.append(min(self._next_poll, self._next_wait_poll) - time.monotonic())
+            due = min(self._next_poll, self._next_wait_poll) if self._dag_step else self._next_poll
+            waits.append(due - time.monotonic())
         return min(waits if timeout is None else [*waits, timeout], default=None)
 
     def _has_work(self) -> bool:
@@ -170,19 +175,16 @@ class Loop:
                 self._cancelling.add(run)
 
     def _poll_waits(self) -> None:
-        if time.monotonic() >= self._next_wait_poll:
+        if self._dag_step and time.monotonic() >= self._next_wait_poll:
             self._next_wait_poll = time.monotonic() + _WAIT_POLL
-            if any(run.dag and run.dag.has_waits for run in self.runs.values()):
-                with self._database.read() as connection:
-                    over = connection.scalars(RUNS_WITH_WAITS_OVER, {"now": time.time()}).all()
-                self._waits_over.update(self.runs[run] for run in over if run in self.runs)
+            self._waits_over.update(self._dag_step.with_waits_over(self._database, self.runs))
 
     def _advance(self) -> None:
         if self._to_load:
             self._load_runs()
         orders = [self._orders[index] for index in range(min(len(self._orders), _ADD_AT_ONCE))]
         with self._database.write() as connection:
-            step = DagStep(connection, self._lanes, self._renew, self._settings)
+            step = (self._dag_step or Step)(connection, self._lanes, self._renew, self._settings)
             self._unconfirmed = step.effects.finished
             step.add([order for order in orders if isinstance(order, Addition) and order.run.id in self.runs])
             for order in orders:
@@ -192,8 +194,7 @@ class Loop:
             step.record(self._report)
             for run in self.runs.values():
                 step.wake_retries(run)
-            for run in self._waits_over:
-                step.end_waits(run)
+            step.end_waits(self._waits_over)
             if not self._sends:
                 self._lanes.changed.clear()
             elif not self._cancelling:
@@ -242,9 +243,6 @@ class Loop:
         self._lanes.drop(run)
         ours, counts = tasks.c.run_id == run.id, count_states(connection, run.id)
         run.total = counts.total()
-        run.dag = read_dag_run(
-            connection, run.id, has_waits=bool(counts[states.DEFERRED] or counts[states.AWAITING_INPUT])
-        )
         run.finished.clear()
         run.finished.update({state: counts[state] for state in states.FINAL})
         run.has_edges = (
@@ -264,9 +262,11 @@ class Loop:
             cancel = min(row.cancel, Cancel.NONE)  # A mark to cancel is read, and acted on, by the next step.
             flights.append(Flight(attempt, backlog, row.seq, row.failures, cancel, row.delivery or 0, None, None))
             self._lanes.add(flights[-1])
-        values = Values(connection)
-        for flight in flights if run.dag else ():
-            flight.attempt = completed(flight, values, ended_wait(connection, flight))
+        if run.lease.dag_id:
+            from shunter.scheduler.dag_step import DagStep
+
+            self._dag_step = DagStep
+            DagStep.load(connection, run, counts, flights)
         return flights
 
     def _sort_out_failed_commit(self, connection: sql.Connection) -> list[Finished]:

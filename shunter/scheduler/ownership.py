@@ -26,6 +26,7 @@ class Lease:
     token: str
     team: str | None
     secret: str = field(repr=False)
+    dag_id: str | None = None
 
 
 class Owned(ShunterError):
@@ -55,7 +56,7 @@ def take_over(database: Database, run: int) -> Lease:
             unchanged = (runs.c.id == run) & (runs.c.fence == row.fence)
             taken = runs.update().where(unchanged).values(fence=row.fence + 1, **_held_by_us(database))
             if connection.execute(taken).rowcount:
-                return Lease(run, row.fence + 1, row.token, row.team, row.secret)
+                return Lease(run, row.fence + 1, row.token, row.team, row.secret, row.dag_id)
 
 
 def _held_by_us(database: Database) -> dict[str, object]:

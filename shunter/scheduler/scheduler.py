@@ -10,13 +10,12 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from shunter.plugins import Change, Plugins, plugins_folder
+from shunter.plugins import Change
 from shunter.scheduler import states
 from shunter.scheduler.components import SCHEDULER, Presence
 from shunter.scheduler.dags import ACTIVE, lock_dag, queue_run
 from shunter.scheduler.database import DatabaseError
 from shunter.scheduler.installation import Installation
-from shunter.scheduler.listeners import Listeners
 from shunter.scheduler.live import Finished, Run
 from shunter.scheduler.loop import Loop
 from shunter.scheduler.ownership import Lease, Owned, describe_owner, is_dead, let_go, take_over, this_process
@@ -52,9 +51,9 @@ _DRIVEN = (runs.c.state == states.RUNNING) & runs.c.dag_id.is_not(None)
 class Scheduler:
     def __init__(self, installation: Installation) -> None:
         self._database, self._executors = installation.database, installation.executors
-        self._listeners = Listeners(Plugins(plugins_folder(installation.settings)))
+        self._listeners = installation.listeners
         self._loop = Loop(installation.settings, self._database, self._executors, self)
-        self._loop.on_move = self._tell
+        self._loop.on_move = self._listeners.moved
         self.presence = Presence(self._database, SCHEDULER)
         self._next_poll = self._next_owner_check = 0.0
         self._refused: dict[int, float] = {}
@@ -73,7 +72,6 @@ class Scheduler:
 
     def close(self) -> None:
         self._loop.close()
-        self._listeners.close()
 
     def _poll(self) -> None:
         with self._database.read() as connection:
@@ -173,15 +171,11 @@ class Scheduler:
             dag_id = connection.execute(sql.select(runs.c.dag_id).where(runs.c.id == lease.run)).scalar_one()
         self._listeners.tell(Change(dag_id, lease.run, lease.team, states.FAILED, reason=str(error)))
 
-    def _tell(self, run: Run, task: str | None, state: str, reason: str | None) -> None:
-        if run.dag:
-            self._listeners.tell(Change(run.dag.dag_id, run.id, run.lease.team, state, task, reason))
-
     def tasks_finished(self, finished: list[Finished]) -> None:
         for each in finished:
             if each.state == states.FAILED:
                 log.info("run %d: task %s failed: %s", each.run.id, each.id, each.reason)
-            self._tell(each.run, each.id, each.state, each.reason)
+            self._listeners.moved(each.run, each.id, each.state, each.reason)
 
     def run_ended(self, run: Run) -> None:
         self._next_poll = 0  # A queued run may have room now.
@@ -189,7 +183,7 @@ class Scheduler:
             log.warning("run %d was taken over by another process", run.id)
         else:
             log.info("run %d of %s has ended: %s", run.id, run.dag and run.dag.dag_id, run.state)
-            self._tell(run, None, run.state, None)
+            self._listeners.moved(run, None, run.state, None)
 
     def notice(self, text: str) -> None:
         log.warning("%s", text)

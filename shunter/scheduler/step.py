@@ -101,6 +101,12 @@ class Step:
                 raise TakenOver(run)
             self.touched.add(run)
 
+    def end_waits(self, runs: Iterable[Run]) -> None:
+        """For DagStep."""
+
+    def follow_up(self) -> None:
+        """For DagStep. It comes last."""
+
     def add(self, additions: Sequence[Addition]) -> None:
         insert_tasks(self.connection, [self._admit(each) for each in additions if not each.after])
         for each in additions:

@@ -55,6 +55,7 @@ runs = Table(
     # As JSON.
     Column("params", Bytes),
     Index("shunter_runs_by_state", "state", "dag_id"),
+    Index("shunter_runs_by_state_in_order", "state", "id"),
     Index("shunter_runs_by_dag", "dag_id", "id"),
     Index("shunter_runs_by_team", "team", "id"),
     sqlite_autoincrement=True,

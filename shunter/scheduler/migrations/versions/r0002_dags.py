@@ -19,6 +19,7 @@ def upgrade() -> None:
     op.add_column("shunter_runs", Column("params", Bytes))
     op.drop_index("shunter_runs_by_state", "shunter_runs")
     op.create_index("shunter_runs_by_state", "shunter_runs", ["state", "dag_id"])
+    op.create_index("shunter_runs_by_state_in_order", "shunter_runs", ["state", "id"])
     op.create_index("shunter_runs_by_dag", "shunter_runs", ["dag_id", "id"])
     op.create_index("shunter_runs_by_team", "shunter_runs", ["team", "id"])
     op.create_table(
