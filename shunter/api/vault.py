@@ -87,6 +87,18 @@ class Shelf(ABC):
             if not connection.execute(self.table.delete().filter_by(team=team or "", name=name)).rowcount:
                 raise self._no_such(team, name)
 
+    def rotate(self) -> int:
+        """Encrypt every entry with the first key. Returns how many there are."""
+        with self._database.read() as connection:
+            rows = connection.execute(self.table.select()).all()
+        for row in rows:
+            self._open(row)
+            # Unless it was stored anew meanwhile.
+            unchanged = self.table.update().filter_by(team=row.team, name=row.name, updated_at=row.updated_at)
+            with self._database.write() as connection:
+                connection.execute(unchanged.values(encrypted=self._cipher.rotate(row.encrypted)))
+        return len(rows)
+
     def _put(self, team: str | None, name: str, content: dict[str, Any]) -> Entry:
         check_key(name, f"a {self.noun}'s name")
         check_teams(self._database, [team] if team else [])

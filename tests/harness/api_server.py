@@ -1,11 +1,15 @@
 """A running `shunter api-server`, and rows for it to show."""
 
+import copy
+import json
 import re
 import time
 from functools import cache
 
 import httpx
+import jwt
 import msgspec
+from jwt.utils import base64url_encode
 
 from shunter.api import users
 from shunter.api.tokens import USER, Tokens
@@ -66,12 +70,41 @@ class Api:
     def rest(self, role="admin", *teams):
         return self.client(self.token(role, *teams))
 
+    def walk(self, path, **params):
+        """The items of every page."""
+        while True:
+            page = self.rest().get(path, params=params).json()
+            yield from page["items"]
+            if page["next"] is None:
+                return
+            params["after"] = page["next"]
+
     def browser(self, role="admin", *teams):
         """It has the cookie of a sign-in, and `form_key` for its forms."""
         token = self.token(role, *teams)
         client = self.client(cookies={"shunter_session": token})
         client.form_key = self.tokens.form_key(token)
         return client
+
+
+def forgeries(api, token, audience, other):
+    """Tokens with the claims of a good one, each wrong in one way."""
+    claims = jwt.decode(token, options={"verify_signature": False})
+    head, body, signature = token.split(".")
+    late = copy.copy(api.tokens)
+    late.life = {audience: -5}
+
+    def encoded(part):
+        return base64url_encode(json.dumps(part).encode()).decode()
+
+    return {
+        "expired": late.issue(audience, **claims),
+        "for another use": api.tokens.issue(other, **claims),
+        "signed with another key": jwt.encode(claims, jwt.Key.from_secret(b"k" * 32, "HS256")),
+        "unsigned": f"{encoded({'alg': 'none'})}.{body}.",
+        "prolonged": f"{head}.{encoded(claims | {'exp': claims['exp'] + 1})}.{signature}",
+        "no token": "nonsense",
+    }
 
 
 def insert(database, table, **row):

@@ -1,4 +1,4 @@
-"""shunter variables, and shunter connections"""
+"""shunter variables, shunter connections and shunter rotate-fernet-key"""
 
 import argparse
 import sys
@@ -33,6 +33,7 @@ def register(commands: Commands) -> None:
         metavar="URI",
         help="TYPE://LOGIN:PASSWORD@HOST:PORT/SCHEMA?KEY=VALUE (default: standard input)",
     )
+    add_command(commands, "rotate-fernet-key", rotate, "encrypt variables and connections anew, with the first key")
 
 
 def _add_group(commands: Commands, noun: str) -> Commands:
@@ -108,3 +109,12 @@ def delete(options: argparse.Namespace) -> None:
     with _shelf(options) as shelf:
         shelf.delete(options.team, options.name)
     say(f"deleted the {options.noun} {options.name!r}")
+
+
+def rotate(options: argparse.Namespace) -> None:
+    with opened(options) as (settings, database):
+        from shunter.api.vault import Connections, Variables
+        from shunter.scheduler.operations.wording import counted
+
+        done = [counted(kind(settings, database).rotate(), kind.noun) for kind in (Variables, Connections)]
+    say(f"encrypted {' and '.join(done)} with the first key. The other keys can go.")
