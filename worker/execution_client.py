@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from ssl import SSLCertVerificationError
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
@@ -82,6 +83,11 @@ def _post(url: str, body: bytes, expected: type[T], token: str | None = None) ->
             connection.request("POST", parts.path, body, headers)
             response = connection.getresponse()
             data = response.read()
+    except SSLCertVerificationError as error:
+        raise ShunterError(
+            f"cannot trust the Execution API at {url}: {error.verify_message.rstrip('.')}. Give this worker the "
+            f"certificate's host name in {api.EXECUTION_URL}, and a private authority's file in SSL_CERT_FILE."
+        ) from None
     except (OSError, HTTPException) as error:
         raise Away(f"cannot reach the Execution API at {url}: {error}. Is `shunter api-server` running?") from None
     try:

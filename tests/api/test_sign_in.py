@@ -137,6 +137,10 @@ def test_https(site, start_api):
     url = start_api().server.url
     trusting = ssl.create_default_context(cafile=certificate)
     assert "Secure" in httpx.get(f"{url}/sign-in", verify=trusting, trust_env=False).headers["set-cookie"]
+    tasks = [{"id": "asks", "call": "tests.api.askers:read_many", "args": [1]}]
+    assert "SSL_CERT_FILE" in site.run(tasks, status=1)["asks"]["reason"]
+    site.env["SSL_CERT_FILE"] = str(certificate)
+    assert site.run(tasks)["asks"]["result"] == [0]
 
 
 def test_a_taken_port_is_explained(api):

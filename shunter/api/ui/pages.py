@@ -1,23 +1,27 @@
 """The pages. None of them changes anything."""
 
+import re
 import secrets
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from shunter.api import actions, browse
+from shunter.api.browse import RunInfo, TaskInfo
 from shunter.api.context import BearerToken, Server
 from shunter.api.log_pages import LogPage, Offset, read_page
 from shunter.api.models import AfterName, AfterNumber, Id, Name, Number, page_of
 from shunter.api.rest.work import RunState, TaskState
 from shunter.api.ui import graph
-from shunter.api.ui.rendering import render
+from shunter.api.ui.rendering import coloured_lines, render
 from shunter.api.ui.session import COOKIE, Visitor, set_cookie
 from shunter.broker_config.options import api, flower
 from shunter.broker_config.settings import Settings
 from shunter.scheduler import dags, states, waits
 from shunter.scheduler.components import live_components
+from shunter.scheduler.database import Database
 from shunter.scheduler.operations.why import why
 from shunter.sdk.outcome import STREAMS, Stream
 
@@ -27,6 +31,7 @@ _RECENT_RUNS = 12
 _COUNTED = 10_000
 _LOG_TAIL = 64 << 10
 _QUESTIONS = 20
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[@-~]")
 
 
 @router.get("/sign-in")
@@ -69,7 +74,8 @@ def dag_page(context: Server, request: Request, user: Visitor, dag_id: Name, aft
 @router.get("/dags/{dag_id}/code")
 def code_page(context: Server, request: Request, user: Visitor, dag_id: Name) -> Response:
     dag = dags.get_dag(context.database, dag_id, user.teams)
-    return render(request, "code", dag=dag, source=dags.read_version(context.database, dag.version)[1])
+    _, source = dags.read_version(context.database, dag.version)
+    return render(request, "code", dag=dag, lines=coloured_lines(source))
 
 
 @router.get("/errors")
@@ -128,7 +134,7 @@ def task_page(
         under_way=task.state in states.SENT,
         shown=attempt or task.attempts,
         attempts=browse.list_attempts(database, run, task),
-        logs={stream: read_page(database, run, task, attempt, stream, -_LOG_TAIL) for stream in STREAMS},
+        logs={stream: _plain_log(database, run, task, attempt, stream, -_LOG_TAIL) for stream in STREAMS},
         why=why(context.installation, run.id, task.name).tasks[0].sentence,
         questions=[each for each in asked if each.task == task.name],
     )
@@ -139,7 +145,14 @@ def log_page(
     context: Server, user: Visitor, run_id: Id, seq: Id, attempt: Number, stream: Stream, start: Offset
 ) -> LogPage:
     run = browse.get_run(context.database, user, run_id)
-    return read_page(context.database, run, browse.get_task(context.database, run, seq), attempt, stream, start)
+    return _plain_log(context.database, run, browse.get_task(context.database, run, seq), attempt, stream, start)
+
+
+def _plain_log(
+    database: Database, run: RunInfo, task: TaskInfo, attempt: int | None, stream: Stream, start: int
+) -> LogPage:
+    page = read_page(database, run, task, attempt, stream, start)
+    return replace(page, text=_TERMINAL_CODES.sub("", page.text))
 
 
 @router.get("/fleet")

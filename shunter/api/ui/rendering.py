@@ -9,10 +9,16 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup
+from pygments import highlight  # type: ignore[import-untyped]
+from pygments.formatters.html import HtmlFormatter  # type: ignore[import-untyped]
+from pygments.lexers.python import PythonLexer  # type: ignore[import-untyped]
+from pygments.lexers.special import TextLexer  # type: ignore[import-untyped]
 
 from shunter.api.ui.session import COOKIE
 from shunter.scheduler.operations.wording import span
 
+_COLOURED = 50_000
 _TITLES = {400: "That did not work", 403: "Not allowed", 404: "Not found", 409: "Not just now", 503: "Out of reach"}
 
 
@@ -57,6 +63,12 @@ def render(request: Request, template: str, status: int = 200, cookie: str | Non
         **values,
     )
     return HTMLResponse(page.encode(errors="backslashreplace"), status)
+
+
+def coloured_lines(source: str) -> list[Markup]:
+    """Pygments escapes the text. It takes too long over a very large file, which stays plain."""
+    lexer = PythonLexer if len(source) <= _COLOURED else TextLexer
+    return [*map(Markup, highlight(source, lexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")[:-1])]
 
 
 def go_to(path: str) -> Response:

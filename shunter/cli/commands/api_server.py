@@ -14,7 +14,6 @@ def register(commands: Commands) -> None:
 
 def api_server(options: argparse.Namespace) -> None:
     require_extra()
-    from shunter.api.serve import serve
     from shunter.broker_config.options import api
     from shunter.broker_config.settings import Found
     from shunter.cli.service_log import start_logging
@@ -22,4 +21,8 @@ def api_server(options: argparse.Namespace) -> None:
     settings = load_settings(options)
     port = settings.parse(api.PORT, Found(options.port, "--port")) if options.port else settings.get(api.PORT)
     start_logging(settings)
+    # Before the slow imports, so that a worker which starts beside us waits for us.
+    (settings.state_dir() / api.SERVER_FILE).touch(0o600)
+    from shunter.api.serve import serve
+
     serve(settings, options.hostname or settings.get(api.HOST), port)
