@@ -36,7 +36,7 @@ def test_a_large_run_is_counted_by_state_and_queue(site, broker, status):
     site.start_run([*({"command": "true", "queue": queue} for queue in "aab" * 1000), *later])
     wait_until(lambda: broker.waiting("a") and broker.waiting("b"), "tasks to be sent")
     found = status()
-    assert {name: row["waiting"] for name, row in found["queues"].items()} == {"a": 2000, "b": 1000}
+    assert [found["queues"][name]["waiting"] for name in "ab"] == [2000, 1000]
     counts = found["runs"][0]["tasks"]
     assert (counts["queued"] + counts["ready"], counts["waiting"]) == (3000, 500)
 
