@@ -1,11 +1,10 @@
 """Put the routes together, with the limits, headers and error answers that all of them share."""
 
 import logging
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -13,12 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter.api import execution
-from shunter.api.context import Context, Server, Viewer, require
+from shunter.api.context import Context, Server
 from shunter.api.errors import status_of
 from shunter.api.models import Problem
+from shunter.api.plugin_routes import add_plugin_routes
 from shunter.api.rest import people, vault, work
 from shunter.api.ui import forms, pages, rendering
-from shunter.plugins import Plugins, plugins_folder
 from shunter.scheduler.installation import Installation
 from shunter.sdk.errors import ShunterError, quote
 
@@ -54,7 +53,7 @@ def create_app(installation: Installation) -> FastAPI:
         app.include_router(router, include_in_schema=False)
     app.get("/health", tags=["health"])(check_health)
     app.mount("/static", StaticFiles(directory=Path(rendering.__file__).with_name("static")))
-    _add_plugin_routes(app, installation)
+    add_plugin_routes(app, installation.plugins)
     for kind in (ShunterError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_with_headers)
@@ -69,22 +68,6 @@ def check_health(context: Server) -> dict[str, str]:
     except ShunterError:
         raise HTTPException(503, "the metadata database cannot be reached.") from None
     return {"status": "ok"}
-
-
-def _add_plugin_routes(app: FastAPI, installation: Installation) -> None:
-    for routers in Plugins(plugins_folder(installation.settings)).call("api_routers"):
-        for router in routers if isinstance(routers, Sequence) else [routers]:
-            try:
-                if not isinstance(router, APIRouter):
-                    raise TypeError(f"expected a fastapi.APIRouter, found {type(router).__name__}")
-                app.include_router(router, prefix="/plugins", tags=["plugins"], dependencies=[Depends(_may_use_plugin)])
-            except Exception:
-                logger.exception("a plugin's routes cannot be served, and are left out")
-
-
-def _may_use_plugin(request: Request, user: Viewer) -> None:
-    """Nothing says that a plugin keeps teams apart."""
-    require(user, "viewer" if request.method in ("GET", "HEAD") else "operator", of_all_teams=True)
 
 
 def _refuse(request: Request, error: Exception) -> Response:

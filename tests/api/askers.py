@@ -16,6 +16,10 @@ def read(name):
     return Variable.get(name)
 
 
+def measure(name):
+    return len(Variable.get(name))
+
+
 def read_many(count):
     with ThreadPoolExecutor(20) as pool:
         return list(pool.map(lambda number: Variable.get(f"missing{number}", number), range(count)))
@@ -55,7 +59,7 @@ def spill():
 
 
 def search_own_memory():
-    """For a token, and for a secret that an earlier task was told. The patterns do not match their own text."""
+    """For a token, and for a secret that an earlier task kept to itself. The patterns do not match their own text."""
     Variable.get("plain")
     found = set()
     with open("/proc/self/mem", "rb", buffering=0) as memory:
@@ -64,5 +68,5 @@ def search_own_memory():
             start, end = (int(each, 16) for each in span.split("-"))
             if permissions.startswith("rw"):
                 memory.seek(start)
-                found.update(re.findall(rb"ey[J]hbGci|hus[h]-|gran[t]\":\"|visibl[e]", memory.read(end - start)))
+                found.update(re.findall(rb"ey[J]hbGci|unprinte[d]-|gran[t]\":\"|visibl[e]", memory.read(end - start)))
     return sorted(each.decode() for each in found)

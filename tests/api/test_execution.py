@@ -106,7 +106,9 @@ def test_tasks_read_and_store_and_their_secrets_are_masked(site, either_executor
     assert "hush" not in "".join([site.shunter("logs", "last", "spill").stdout, *(p.logs() for p in site.processes)])
 
     if sys.platform == "linux":
-        found = site.run([call("read", "token"), call("search_own_memory", after=["read"])])
+        admin.put("/api/v1/variables/other_token", json={"value": "unprinted-secret"})
+        found = site.run([call("measure", "other_token"), call("search_own_memory", after=["measure"])])
+        assert found["measure"]["result"] == len("unprinted-secret")
         assert found["search_own_memory"]["result"] == ["visible"]
 
 
@@ -166,3 +168,38 @@ def test_dags_of_two_teams_each_get_their_own(site, start_api):
         dags.write("a.py", source, site.folder / team)
     dags.serve()
     assert [dags.run(team)["second"]["result"] for team in ("red", "blue")] == ["crimson", "none"]
+
+
+def test_dag_on_a_worker_that_has_neither_database_nor_keys(site, broker, start_api):
+    api, dags = start_api(), Dags(site)
+    api.rest().put("/api/v1/variables/region", json={"value": "europe"})
+    api.rest().put("/api/v1/connections/shop", json={"conn_type": "pg", "host": "db.test", "password": "hush-hush"})
+    source = """
+        @task
+        def extract():
+            shop = Connection.get("shop")
+            print(Variable.get("region"), shop.host, shop.password)
+            xcom_push("length", len(shop.password))
+            return 1204
+
+        @task
+        def load(rows):
+            return [rows, xcom_pull("extract"), xcom_pull("extract", "length")]
+
+        with DAG("report"):
+            load(extract())
+        """
+    dags.write("report.py", source)
+    elsewhere = site.folder / "elsewhere"
+    settings = {
+        "AIRFLOW_HOME": str(elsewhere),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(dags.folder),
+        "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{api.server.url}/execution",
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{elsewhere}/absent/shunter.db",
+    }
+    site.worker(name="far", env=settings, wait=False)
+    dags.serve()
+    loaded = dags.run("report")["load"]
+    assert (loaded["worker"], loaded["result"]) == ("far@test", [1204, 1204, 9])
+    assert api.rest("viewer").get("/api/v1/runs/1/log?task=extract").json()["text"] == "europe db.test *********\n"
+    assert not {"shunter.db", "fernet_key", "jwt_secret"} & {path.name for path in elsewhere.rglob("*")}
