@@ -39,7 +39,7 @@ class Change:
 class Hooks:
     @_hookspec
     def on_run_state(self, change: Change) -> None:
-        """A run has started or ended. Called in the scheduler, or in what cancels a run that none drives."""
+        """A run has started or ended. Called where it is driven: in a scheduler, or in `resume` or `cancel`."""
 
     @_hookspec
     def on_task_state(self, change: Change) -> None:

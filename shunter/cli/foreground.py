@@ -32,6 +32,7 @@ class Foreground:
         self._database = installation.database
         self._printer = Printer(self._database, as_json)
         self._loop = Loop(installation.settings, self._database, installation.executors, self)
+        self._loop.on_move = installation.tell_listeners
         self._run = self._loop.drive(lease)
         self._bar: Bar | None = None
         self._began = time.monotonic()

@@ -9,8 +9,8 @@ from shunter.scheduler.database import Database
 from shunter.scheduler.teams import list_teams
 
 if TYPE_CHECKING:
-    from shunter.plugins import Plugins
     from shunter.scheduler.listeners import Listeners
+    from shunter.scheduler.live import Run
 
 
 class Installation:
@@ -24,16 +24,15 @@ class Installation:
         return Executors(self.settings, lambda: list_teams(self.database))
 
     @cached_property
-    def plugins(self) -> "Plugins":
-        from shunter.plugins import Plugins, plugins_folder
-
-        return Plugins(plugins_folder(self.settings))
-
-    @cached_property
     def listeners(self) -> "Listeners":
+        from shunter.plugins import Plugins, plugins_folder
         from shunter.scheduler.listeners import Listeners
 
-        return Listeners(self.plugins)
+        return Listeners(Plugins(plugins_folder(self.settings)))
+
+    def tell_listeners(self, run: "Run", task: str | None, state: str, reason: str | None) -> None:
+        """For `Loop.on_move`. Plugins are not loaded until there is something to tell."""
+        self.listeners.moved(run, task, state, reason)
 
     def close(self) -> None:
         if "listeners" in vars(self):

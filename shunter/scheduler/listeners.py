@@ -23,9 +23,8 @@ class Listeners:
         self._thread.start()
 
     def moved(self, run: Run, task: str | None, state: str, reason: str | None) -> None:
-        """Without a task, it is the run that has. Only Dags' runs are told of."""
-        if self._hooks and run.lease.dag_id:
-            self.tell(Change(run.lease.dag_id, run.id, run.lease.team, state, task, reason))
+        if self._hooks:
+            self.tell(Change(str(run.lease.dag_id), run.id, run.lease.team, state, task, reason))
 
     def tell(self, change: Change) -> None:
         hook = "on_task_state" if change.task else "on_run_state"

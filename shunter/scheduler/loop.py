@@ -21,7 +21,7 @@ from shunter.scheduler import states
 from shunter.scheduler.database import Database, DatabaseError, in_batches
 from shunter.scheduler.keeper import Keeper
 from shunter.scheduler.lanes import Lanes
-from shunter.scheduler.live import Finished, Flight, Observer, Run
+from shunter.scheduler.live import Flight, Observer, Run
 from shunter.scheduler.loading import decode_task
 from shunter.scheduler.ownership import Lease, Renewal, let_go
 from shunter.scheduler.runs import count_states, request_cancel
@@ -62,9 +62,12 @@ class Loop:
         self._waits_over: set[Run] = set()
         #: Imported with the first run of a Dag, so that other runs start without it.
         self._dag_step: type[DagStep] | None = None
-        self._unconfirmed: list[Finished] = []
-        #: Told of each task of a Dag that enters a state which is not final.
-        self.on_move: Callable[[Run, str, str, str | None], None] = lambda *_: None
+        #: Runs whose sent attempts are a former owner's. Those of any other run are with our executors already.
+        self._inherited: set[Run] = set()
+        #: Those of a step whose commit has not been seen to succeed.
+        self._unconfirmed = Effects()
+        #: Told of each task of a Dag that enters a state; and, with no task, of the end of a Dag's run.
+        self.on_move: Callable[[Run, str | None, str, str | None], None] = lambda *_: None
         self._next_poll = self._next_wait_poll = 0.0
         self._failing_since: float | None = None
 
@@ -72,6 +75,7 @@ class Loop:
         """Carry a run on from wherever it stands."""
         run = self.runs[lease.run] = Run(lease, open)
         self._to_load.add(run)
+        self._inherited.add(run)
         self._keeper.clean_up_after(lease.team)
         self.wake()
         return run
@@ -185,7 +189,7 @@ class Loop:
         orders = [self._orders[index] for index in range(min(len(self._orders), _ADD_AT_ONCE))]
         with self._database.write() as connection:
             step = (self._dag_step or Step)(connection, self._lanes, self._renew, self._settings)
-            self._unconfirmed = step.effects.finished
+            self._unconfirmed = step.effects
             step.add([order for order in orders if isinstance(order, Addition) and order.run.id in self.runs])
             for order in orders:
                 if callable(order):
@@ -206,7 +210,7 @@ class Loop:
         for _ in orders:
             self._orders.popleft()
         self._keeper.acknowledge_once_durable(self._report.receipts)
-        self._report, self._unconfirmed, self._waits_over = Report(), [], set()
+        self._report, self._unconfirmed, self._waits_over = Report(), Effects(), set()
         self._carry_out(step.effects)
         for run in ended:
             self._end(run, _final_state(run))
@@ -220,6 +224,9 @@ class Loop:
             self._observer.notice(notice)
         for move in effects.moves:
             self.on_move(*move)
+        for each in effects.finished if self._dag_step else ():
+            if each.run.dag:
+                self.on_move(each.run, each.id, each.state, each.reason)
         if effects.finished:
             self._observer.tasks_finished(effects.finished)
 
@@ -228,16 +235,17 @@ class Loop:
         started: dict[str, int] = {}
         with self._database.read() as connection:
             for run in self._to_load:
-                for flight in self._load(connection, run):
+                flights = self._load(connection, run)
+                for flight in flights if run in self._inherited else ():
                     adopt[self._lanes.executor(flight)].append(flight.attempt)
                     if flight.delivery:
                         started[flight.attempt.id] = flight.delivery
             confirmed = self._sort_out_failed_commit(connection)
         self._cancelling |= self._to_load  # This also ends a run that has nothing left to do.
-        self._to_load = set()
+        self._to_load, self._inherited = set(), set()
         for executor, attempts in adopt.items():
             executor.adopt(attempts, started)
-        self._carry_out(Effects(finished=confirmed))
+        self._carry_out(confirmed)
 
     def _load(self, connection: sql.Connection, run: Run) -> list[Flight]:
         self._lanes.drop(run)
@@ -269,20 +277,24 @@ class Loop:
             DagStep.load(connection, run, counts, flights)
         return flights
 
-    def _sort_out_failed_commit(self, connection: sql.Connection) -> list[Finished]:
-        """A commit whose reply was lost may have gone through. Returns the endings that nobody has been told of."""
+    def _sort_out_failed_commit(self, connection: sql.Connection) -> Effects:
+        """A commit whose reply was lost may have gone through. Returns what it has left to be done."""
 
         def state(run: Run, seq: int) -> object:
             return connection.scalar(sql.select(tasks.c.state).where(tasks.c.run_id == run.id, tasks.c.seq == seq))
 
-        confirmed = [
-            each for each in self._unconfirmed if each.run.id in self.runs and state(each.run, each.seq) == each.state
-        ]
+        confirmed = Effects()
+        for each in self._unconfirmed.finished:
+            if each.run.id in self.runs and state(each.run, each.seq) == each.state:
+                confirmed.finished.append(each)
+        for executor, attempts in self._unconfirmed.submit.items():
+            if recorded := [attempt for attempt in attempts if attempt.id in self._lanes.flights]:
+                confirmed.submit[executor] = recorded
         if self._failing_since is not None:
             for order in [self._orders[index] for index in range(min(len(self._orders), _ADD_AT_ONCE))]:
                 if isinstance(order, Addition) and state(order.run, order.seq):
                     self._orders.remove(order)
-        self._unconfirmed = []
+        self._unconfirmed = Effects()
         return confirmed
 
     def _start_afresh(self) -> None:
@@ -312,6 +324,8 @@ class Loop:
         self._to_load.discard(run)
         self._cancelling.discard(run)
         self._waits_over.discard(run)
+        if state and run.dag:
+            self.on_move(run, None, state, None)
         self._observer.run_ended(run)
 
 

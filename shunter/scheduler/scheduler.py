@@ -53,7 +53,7 @@ class Scheduler:
         self._database, self._executors = installation.database, installation.executors
         self._listeners = installation.listeners
         self._loop = Loop(installation.settings, self._database, self._executors, self)
-        self._loop.on_move = self._listeners.moved
+        self._loop.on_move = installation.tell_listeners
         self.presence = Presence(self._database, SCHEDULER)
         self._next_poll = self._next_owner_check = 0.0
         self._refused: dict[int, float] = {}
@@ -175,7 +175,6 @@ class Scheduler:
         for each in finished:
             if each.state == states.FAILED:
                 log.info("run %d: task %s failed: %s", each.run.id, each.id, each.reason)
-            self._listeners.moved(each.run, each.id, each.state, each.reason)
 
     def run_ended(self, run: Run) -> None:
         self._next_poll = 0  # A queued run may have room now.
@@ -183,7 +182,6 @@ class Scheduler:
             log.warning("run %d was taken over by another process", run.id)
         else:
             log.info("run %d of %s has ended: %s", run.id, run.dag and run.dag.dag_id, run.state)
-            self._listeners.moved(run, None, run.state, None)
 
     def notice(self, text: str) -> None:
         log.warning("%s", text)

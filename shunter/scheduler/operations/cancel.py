@@ -91,6 +91,7 @@ def _stand_in(installation: Installation, run: int, notice: Callable[[str], None
     executors = _WithoutLocal(installation)
     lease = take_over(installation.database, run)
     loop = Loop(installation.settings, installation.database, executors, _Listener(notice), sends=False)
+    loop.on_move = installation.tell_listeners
     try:
         loop.drive(lease)
         loop.turn(0)
