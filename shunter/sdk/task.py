@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, fields
+from types import NoneType
 from typing import Any
 
 from shunter.sdk.errors import ShunterError, quote
@@ -20,6 +21,13 @@ BUNDLE_VARIABLE = "SHUNTER_BUNDLE_PATH"
 _CALL = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 # A queue is a Redis key under its own name, so it must not be one that Celery or Shunter uses.
 _RESERVED_QUEUE = re.compile(r"shunter:|_kombu|celery-task|unacked(_index|_mutex)?$")
+_TYPES: tuple[tuple[str, tuple[type, ...], str], ...] = (
+    ("call", (str, NoneType), "text such as 'package.module:function'"),
+    ("args", (list, tuple), "a list"),
+    ("kwargs", (dict,), "a dict of arguments by name"),
+    ("env", (dict,), "a dict of variables by name"),
+    ("after", (list, tuple), "a list of task ids"),
+)
 
 
 @dataclass(slots=True)
@@ -42,6 +50,7 @@ class Task:
 
     def check(self) -> None:
         """Raise ShunterError unless this task can be sent."""
+        self._check_types()
         if (self.command is None) == (self.call is None):
             found = "neither" if self.call is None else "both"
             raise ShunterError(f"expected either 'command' or 'call', found {found}. Give exactly one.")
@@ -64,6 +73,16 @@ class Task:
             )
         _check_range(self.retries, "retries", 0, MAX_RETRIES)
         _check_range(self.priority, "priority", -MAX_PRIORITY, MAX_PRIORITY)
+
+    def _check_types(self) -> None:
+        for name, kinds, expected in _TYPES:
+            if not isinstance(value := getattr(self, name), kinds):
+                # The value may be a secret, so it is not quoted.
+                raise ShunterError(f"'{name}' must be {expected}, found {type(value).__name__}.")
+        for name in self.after:
+            check_name(name, "a task id in 'after'")
+        if self.executor is not None:
+            check_name(self.executor, "'executor'")
 
     def _check_command(self) -> None:
         if self.args or self.kwargs:
