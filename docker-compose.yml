@@ -27,9 +27,11 @@ x-database-settings: &database-settings
   <<: *shared-settings
   AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://shunter:${POSTGRES_PASSWORD:?see docs/deploy.md}@postgres:5432/shunter
 
-x-control-settings: &control-settings
-  <<: [*database-settings, *team-a-broker, *team-b-broker]
+x-executors: &executors
   AIRFLOW__CORE__EXECUTOR: LocalExecutor;team_a=CeleryExecutor;team_b=CeleryExecutor
+
+x-control-settings: &control-settings
+  <<: [*database-settings, *executors, *team-a-broker, *team-b-broker]
 
 x-vault-settings: &vault-settings
   <<: *control-settings
@@ -45,7 +47,7 @@ x-control: &control
     redis-team-a: {condition: service_healthy}
     redis-team-b: {condition: service_healthy}
 
-# These two run authors' code, and get no broker.
+# The Dag processor and the triggerers run authors' code, and get no broker.
 x-dag-reader: &dag-reader
   <<: *shunter
   environment: *database-settings
@@ -152,6 +154,27 @@ services:
     networks: [team-b]
     depends_on:
       redis-team-b: {condition: service_healthy}
+
+  scheduler:
+    <<: *control
+    command: [scheduler]
+
+  dag-processor:
+    <<: *dag-reader
+    command: [dag-processor]
+    environment:
+      <<: [*database-settings, *executors]
+    volumes: [./dags:/dags:ro]
+
+  triggerer-team-a:
+    <<: *dag-reader
+    command: [triggerer, --team-name, team_a]
+    volumes: [./dags/team_a:/dags/team_a:ro]
+
+  triggerer-team-b:
+    <<: *dag-reader
+    command: [triggerer, --team-name, team_b]
+    volumes: [./dags/team_b:/dags/team_b:ro]
 
   flower-team-a:
     <<: *flower

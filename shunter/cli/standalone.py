@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from shunter.broker_config.locks import HeldFile
-from shunter.broker_config.options import celery, core, flower
+from shunter.broker_config.option import Option
+from shunter.broker_config.options import api, celery, core, flower
 from shunter.broker_config.private_redis import READY, PrivateRedis, find_server, is_free
 from shunter.broker_config.settings import STANDALONE_FILE, Settings
+from shunter.cli.api_extra import has_extra
 from shunter.cli.services import Service, Services
 from shunter.cli.terminal import say
 from shunter.sdk.errors import ShunterError
@@ -27,16 +29,18 @@ def components(settings: Settings, options: Namespace) -> list[Service]:
         return Service(name, [sys.executable, "-P", "-m", "shunter", *config, name, *arguments], ready)
 
     plan = Plan.of(settings, options.queues, options.concurrency)
+    pages = {"flower": flower.FLOWER_PORT} | ({"api-server": api.PORT} if has_extra() else {})
     return [
-        command("flower", f"--port={_flower_port(settings)}", ready=_ADDRESS),
+        *(command(name, f"--port={_port(settings, option)}", ready=_ADDRESS) for name, option in pages.items()),
+        *map(command, ("dag-processor", "triggerer", "scheduler")),
         command("worker", f"--queues={','.join(plan.queues)}", f"--concurrency={plan.slots}"),
     ]
 
 
-def _flower_port(settings: Settings) -> int:
+def _port(settings: Settings, option: Option[int]) -> int:
     """A port that the user chose is never swapped for another."""
-    port = settings.get(flower.FLOWER_PORT)
-    return port if settings.is_set(flower.FLOWER_PORT) or is_free(port) else 0
+    port = settings.get(option)
+    return port if settings.is_set(option) or is_free(port) else 0
 
 
 def run_standalone(settings: Settings, options: Namespace) -> int:
@@ -87,5 +91,7 @@ def _welcome(settings: Settings, redis: PrivateRedis, started: dict[str, str]) -
     for name, address in started.items():
         if address.startswith("http"):
             say(f"  {name}: {address}")
+    if "api-server" not in started:
+        say("  for the web UI: pip install 'shunter[api]'")
     say("  try, in another terminal: shunter run -- echo hello")
     say("  Ctrl-C lets running tasks finish, then stops; a second one hands them back to their queues.")

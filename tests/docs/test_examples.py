@@ -72,6 +72,7 @@ def test_examples_work(page, site, request):
     site.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{site.env['PATH']}"
     site.env["PYTHONPATH"] = f"{site.folder}{os.pathsep}{ROOT}"
     site.set("celery", flower_port=0)
+    site.set("api", port=0)
     for language, words, text in examples(page):
         assert words.keys() <= WORDS, f"unknown words after ```{language}"
         for fixture in filter(None, words.get("fixture", "").split(",")):

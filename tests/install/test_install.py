@@ -70,6 +70,7 @@ def test_each_task_runs_once_on_the_worker_of_its_queue(site, celery_broker, led
 
     del site.env["AIRFLOW__CELERY__BROKER_URL"]
     site.set("celery", flower_port=0)
+    site.set("api", port=0)
     standalone = shunter(Command, "standalone", "standalone")
     standalone.wait_for("standalone is ready", 120)
     assert shunter(Command, "hello", "run", "--json", "--", "echo", "hello").finish()["1"]["stdout"] == "hello\n"

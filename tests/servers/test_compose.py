@@ -10,6 +10,7 @@ import pytest
 from tests.docs.test_examples import examples
 from tests.harness import wait_until
 from tests.harness.compose import Compose, compose_config, dockerfile
+from tests.harness.dags import NAP, Dags
 from tests.harness.site import ROOT
 
 
@@ -43,6 +44,7 @@ def test_services_get_only_what_they_need(services, passwords):
     for team in "ab":
         worker = services[f"worker-team-{team}"]
         assert known_to(f"worker-team-{team}") == {f"TEAM_{team.upper()}_REDIS_PASSWORD"}
+        assert known_to(f"triggerer-team-{team}") == known_to("dag-processor") == {"POSTGRES_PASSWORD"}
         assert list(worker["networks"]) == [f"team-{team}"]
         assert not worker.keys() & {"container_name", "ports"}, "these would stop --scale"
     (database,) = {each["environment"].get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") for each in services.values()} - {
@@ -93,6 +95,10 @@ def test_every_service_runs_with_its_own_command_and_environment(site, services,
     login = {"username": "admin", "password": first_password.read_text().strip()}
     assert get("api-server", "api/v1/dags").status_code == 401
     assert httpx.post(url("api-server", "api/v1/token"), json=login, trust_env=False, timeout=60).status_code == 200
+
+    Dags(site).write("nap.py", NAP, site.folder / "dags/team_b")
+    wait_until(lambda: "nap" in compose.run("dags", "list"), "the Dag to be parsed", 60)
+    assert "@worker-team-b-" in json.loads(compose.run("dags", "trigger", "nap", "--wait", "--json"))["result"]
 
     run = compose.start("shunter", ["run", "--team", "team_a", "--", "sh", "-c", ledger.held()])
     (start,) = ledger.wait_for_starts(1, 120)

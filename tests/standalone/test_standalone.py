@@ -10,6 +10,7 @@ import pytest
 import redis
 
 from tests.harness import wait_until
+from tests.harness.dags import NAP, Dags
 from tests.harness.processes import is_alive
 
 
@@ -41,6 +42,7 @@ def listening_on(port):
 @pytest.fixture(autouse=True)
 def any_ports(site):
     site.set("celery", flower_port=0)
+    site.set("api", port=0)
 
 
 def test_other_commands_use_it_privately_while_it_runs(site, ledger):
@@ -49,6 +51,10 @@ def test_other_commands_use_it_privately_while_it_runs(site, ledger):
     assert (results["1"]["stdout"], results["1"]["executor"]) == ("hello\n", "CeleryExecutor")
     with urlopen(re.search(r"flower: (\S+)", standalone.stderr())[1], timeout=30) as page:
         assert b"Flower" in page.read()
+    with urlopen(re.search(r"api-server: (\S+)", standalone.stderr())[1], timeout=30) as page:
+        assert b"password" in page.read()
+    (dags := Dags(site)).write("nap.py", NAP)
+    assert dags.run("nap")["wake"]["executor"] == "CeleryExecutor"
 
     url, below = urlsplit(url_of(site)), standalone.descendants()
     with pytest.raises(redis.AuthenticationError):
@@ -111,11 +117,11 @@ def test_nothing_outlives_it_and_busy_ports_are_avoided(site):
     standalone.kill()
     wait_until(lambda: not any(is_alive(each.pid) for each in below), "its processes to end", 60)
 
-    del site.env["AIRFLOW__CELERY__FLOWER_PORT"]
-    with listening_on(urlsplit(before).port), listening_on(5555):
+    del site.env["AIRFLOW__CELERY__FLOWER_PORT"], site.env["AIRFLOW__API__PORT"]
+    with listening_on(urlsplit(before).port), listening_on(5555), listening_on(8080):
         standalone = start(site)
     assert f"port {urlsplit(before).port} is taken" in standalone.stderr()
-    assert ":5555/" not in standalone.stderr()
+    assert ":5555/" not in standalone.stderr() and ":8080/" not in standalone.stderr()
     assert urlsplit(url_of(site)).password != urlsplit(before).password
     with redis.Redis.from_url(url_of(site)) as client:
         assert client.get("kept") == b"yes"
