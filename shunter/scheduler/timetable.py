@@ -74,7 +74,11 @@ class Timetable(msgspec.Struct, frozen=True, omit_defaults=True):
             return next_run
         now = min(now, self.end or now)
         found = self._cron(math.floor(now) + 1, reverse=True) if isinstance(self.schedule, str) else self._tick(now, 0)
-        return max(next_run, found or 0)
+        latest = max(next_run, found or 0)
+        # Looking back from within the hour that autumn repeats misses times of its first pass.
+        while (following := self.after(latest)) and following <= now:
+            latest = following
+        return latest
 
     def _tick(self, moment: float, ahead: int) -> float:
         assert isinstance(self.schedule, int | float)

@@ -36,26 +36,79 @@ def test_values_pass_downstream_and_fan_out(dags, either_executor):
     assert results["report"].keys() == dags.site.run(["true"])["1"].keys()
 
 
-def test_a_task_defers_and_then_asks(dags):
+def test_options_and_failures(dags):
     dags.write(
-        "waits.py",
+        "odd.py",
         """
-        @task
-        def pause(event):
-            return event or defer(TimeDeltaTrigger(0.1))
+        @task(retries=2, retry_delay=0)
+        def flaky(attempt):
+            assert attempt == 2
+
+        @task(execution_timeout=timedelta(seconds=0.5))
+        def slow():
+            time.sleep(600)
 
         @task
-        def approve():
-            ask("Ship it?", options=["yes", "no"])
+        def same(value):
+            return value
 
-        with DAG("waits"):
-            pause() >> approve()
+        @task
+        def opaque():
+            return object()
+
+        @task.bash
+        def shell():
+            return "exit 3"
+
+        def named(name):
+            return same.override(task_id=name)
+
+        with DAG("odd"):
+            flaky(), opaque()
+            [slow(), shell()] >> named("after")(1)
+            number = same(1)
+            named("no_list").expand(value=number)
+            named("no_item")(number["key"])
+            named("gathered")(named("none").expand(value=[]))
+            named("many").expand(value=range(4))
         """,
     )
-    dags.serve("triggerer")
-    run = dags.trigger("waits")
-    dags.wait_for_state("awaiting_input")
-    assert "Ship it?" in dags.site.shunter("dags", "questions").stdout
-    assert dags.site.shunter("dags", "answer", "last", "approve", "yes").returncode == 0
-    assert run.finish()["approve"]["result"] == "yes"
-    assert "1 (success)" in dags.site.shunter("dags", "list").stdout
+    dags.site.set("core", max_map_length=3)
+    dags.serve()
+    results = dags.run("odd", status=1)
+    assert (results["flaky"]["state"], results["flaky"]["attempts"]) == ("success", 2)
+    assert (results["after"]["state"], results["gathered"]["result"]) == ("upstream_failed", [])
+    assert results["shell"]["exit_code"] == 3
+    for name, cause in {
+        "slow": "timed out",
+        "opaque": "JSON",
+        "no_list": "expected a list for 'value', found int",
+        "no_item": "has no item 'key'",
+        "many": "may make 3 tasks, found 4",
+    }.items():
+        assert results[name]["state"] == "failed" and cause in results[name]["reason"], results[name]
+
+
+def test_a_large_dag_gives_each_task_its_own_arguments(dags):
+    """Its tasks' processes leave the Dag's function early."""
+    dags.write(
+        "wide.py",
+        """
+        @dag
+        def wide():
+            @task
+            def double(number):
+                return 2 * number
+
+            @task
+            def total(numbers):
+                return sum(numbers)
+
+            total([double(number) for number in range(100)])
+
+        wide()
+        """,
+    )
+    dags.serve()
+    results = dags.run("wide")
+    assert (results["double__7"]["result"], results["total"]["result"]) == (14, 9900)

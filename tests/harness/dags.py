@@ -2,21 +2,34 @@
 
 import json
 import subprocess
-from textwrap import dedent
+from contextlib import closing
+from textwrap import dedent, indent
 
 import sqlalchemy as sql
 
 from shunter.broker_config.options import core
+from shunter.scheduler.dags import list_errors, trigger_dag
+from shunter.scheduler.database import Database
 from tests.harness.processes import wait_until
 from tests.harness.site import Worker
 
-HEADER = "import asyncio, os, time; from datetime import *; from pathlib import Path; from shunter.sdk import *\n"
+HEADER = "from datetime import *; import os, time; from pathlib import Path; from shunter.sdk import *\n"
+#: A Dag that needs every component. Its one task returns the name of its worker.
+NAP = """
+    @task
+    def wake(event):
+        return os.environ["SHUNTER_WORKER"] if event else defer(TimeDeltaTrigger(0.1))
+
+    with DAG("nap"):
+        wake()
+"""
 
 
 class Dags:
     def __init__(self, site):
         self.site, self.folder = site, site.home / "dags"
         self.folder.mkdir(exist_ok=True)
+        site.env |= {"LEDGER_NOTE": site.ledger.command(), "LEDGER_HOLD": site.ledger.held()}
 
     def write(self, name, source, folder=None):
         """The source's first line is the file's second, after the imports."""
@@ -25,6 +38,25 @@ class Dags:
         draft = path.with_name(".draft")
         draft.write_text(HEADER + dedent(source).lstrip("\n"))
         return draft.rename(path)
+
+    def define(self, dag_id, body, options="", folder=None):
+        """A Dag in a file of its own. Its body may use the tasks `note` and `hold`."""
+        imports = "from tests.dag_tasks import note, hold"
+        source = f"{imports}\nwith DAG({dag_id!r}, {options}):\n{indent(dedent(body), '    ')}\n"
+        return self.write(f"{dag_id}.py", source, folder)
+
+    def use_bundles(self, *entries):
+        self.site.set("dag_processor", dag_bundle_config_list=json.dumps(entries))
+
+    def use_teams(self, *teams):
+        """Each gets a bundle of its name, beside the global one. Returns their folders."""
+        self.site.set("core", multi_team=True)
+        assert self.site.shunter("teams", "create", *teams).returncode == 0
+        folders = [self.site.home / team for team in teams]
+        for folder in folders:
+            folder.mkdir()
+        self.use_bundles(local_bundle(self.folder), *(local_bundle(folder, folder.name) for folder in folders))
+        return folders
 
     def start(self, *commands, **options):
         """Each is a command line, such as "triggerer -q gpu". Returns their processes, once they are ready."""
@@ -53,6 +85,25 @@ class Dags:
         counted = f"SELECT count(*) FROM shunter_tasks WHERE state = '{state}'"
         wait_until(lambda: self.query(counted)[0][0] == count, f"{count} task(s) to be {state}", timeout)
 
+    def wait_for_runs(self, count, state="success", timeout=60):
+        """Until at least that many are in it."""
+        counted = f"SELECT count(*) FROM shunter_runs WHERE state = '{state}'"
+        wait_until(lambda: self.query(counted)[0][0] >= count, f"{count} run(s) to be {state}", timeout)
+
+    def database(self):
+        return closing(Database(self.site.settings()))
+
+    def queue(self, dag_id, **params):
+        """Trigger it from this process. Returns the run."""
+        self.wait_for_dags(dag_id)
+        with self.database() as database:
+            return trigger_dag(database, dag_id, params)
+
+    def errors(self):
+        """By file."""
+        with self.database() as database:
+            return {error.file: error for error in list_errors(database)}
+
     def listing(self, action, *arguments):
         return json.loads(self.site.shunter("dags", action, "--json", *arguments).stdout)
 
@@ -64,6 +115,17 @@ class Dags:
     def run(self, dag_id, *arguments, status=0, timeout=90):
         """Returns each task's JSON object, by id."""
         return self.trigger(dag_id, *arguments).finish(status, timeout)
+
+
+def local_bundle(folder, team=None):
+    classpath = "airflow.dag_processing.bundles.local.LocalDagBundle"
+    return {"name": folder.name, "classpath": classpath, "kwargs": {"path": str(folder)}, "team_name": team}
+
+
+def git_bundle(repository, team=None):
+    kwargs = {"repo_url": str(repository), "tracking_ref": "main", "refresh_interval": 0.2}
+    classpath = "airflow.providers.git.bundles.git.GitDagBundle"
+    return {"name": repository.name, "classpath": classpath, "kwargs": kwargs, "team_name": team}
 
 
 def commit(repository):
