@@ -158,7 +158,7 @@ def test_keyboard_alone_and_markup_stays_text(api, new_page, screenshot):
     expect(page.get_by_role("link", name="aardvark")).to_be_visible()
     press("\n", "/dags/beta")
     press("ga", "/docs")
-    screenshot(page, "reference")
+    expect(page.get_by_text("/api/v1/runs/{run}/answer")).to_be_visible()
 
     page.goto(f"{api.server.url}/runs")
     api.server.kill()

@@ -1,5 +1,6 @@
 """Dags, runs, tasks and logs, and the queues and workers that run them."""
 
+from collections import Counter
 from dataclasses import astuple, dataclass
 from typing import Annotated, Any, Literal
 
@@ -14,9 +15,9 @@ from shunter.api.models import PAGE, AfterName, AfterNumber, Body, Id, Limit, Na
 from shunter.broker_config.survey import QueueStatus, WorkerStatus
 from shunter.scheduler import dags, waits
 from shunter.scheduler.dags import DagError, DagInfo
+from shunter.scheduler.operations.backlog import count_groups
 from shunter.scheduler.operations.cancel import Cancelled
 from shunter.scheduler.operations.why import Explanation, why
-from shunter.scheduler.runs import count_states
 from shunter.scheduler.waits import Question
 from shunter.sdk.outcome import Stream
 
@@ -128,8 +129,10 @@ def list_runs(
 @router.get("/runs/{run}", tags=["runs"])
 def get_run(context: Server, user: Viewer, run: Id) -> RunDetail:
     found = browse.get_run(context.database, user, run)
+    counts: Counter[str] = Counter()
     with context.database.read() as connection:
-        counts = count_states(connection, run)
+        for group in count_groups(connection, run):
+            counts[group.state] += group.count
     return RunDetail(*astuple(found), params=browse.read_params(context.database, found), tasks=counts)  # type: ignore[misc]
 
 

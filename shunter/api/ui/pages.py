@@ -31,6 +31,7 @@ _RECENT_RUNS = 12
 _COUNTED = 10_000
 _LOG_TAIL = 64 << 10
 _QUESTIONS = 20
+_BEGUN = (states.RUNNING, states.DEFERRED, states.AWAITING_INPUT)
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[@-~]")
 
 
@@ -98,7 +99,7 @@ def run_page(
     database = context.database
     run = browse.get_run(database, user, run_id)
     page = page_of(browse.list_tasks(database, run, ROWS + 1, after, state), ROWS, lambda task: task.seq)
-    started = [task for task in page.items if task.started_at and (task.ended_at or task.state == states.RUNNING)]
+    started = [task for task in page.items if task.started_at and (task.ended_at or task.state in _BEGUN)]
     spans = {task.seq: (task.started_at or 0, task.ended_at or time.time()) for task in started}
     return render(
         request,

@@ -24,8 +24,7 @@ _TITLES = {400: "That did not work", 403: "Not allowed", 404: "Not found", 409: 
 
 def _relative(moment: float) -> str:
     seconds = time.time() - moment
-    largest = span(abs(seconds)).split()[0]
-    return f"{largest} ago" if seconds > -1 else f"in {largest}"
+    return f"{span(seconds).split()[0]} ago" if seconds > -1 else f"in {span(-seconds)}"
 
 
 def _duration(seconds: float) -> str:
