@@ -47,7 +47,7 @@ test-browser: .venv/has-test redis ## The web pages, in Chromium
 
 test-airflow: redis ## Inside Apache Airflow, in an environment of its own. AIRFLOW_SERIES picks the release
 	@scripts/need postgresql git
-	tests/airflow/run
+	tests/airflow/run $(ARGS)
 
 test-all: test $(APART:%=test-%) ## Every test target
 

@@ -55,10 +55,11 @@ def judge(attempt: Attempt, end: Ended, worker: str, delivery: int, secrets: Sec
 
 
 def _last_words(said: bytes) -> _Said:
-    if not said:
+    # Each question for the Execution API leaves an empty line.
+    if not (said := said.rstrip(b"\n")):
         return _Said()
     try:
-        return _decode_said(said.rstrip(b"\n").rpartition(b"\n")[2])
+        return _decode_said(said.rpartition(b"\n")[2])
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         return _Said(error=RemoteError("shunter.sdk", "ShunterError", f"its result is unreadable ({error})", ""))
 

@@ -1,5 +1,6 @@
 """The teams in the metadata database."""
 
+import json
 import time
 from collections.abc import Collection, Iterator
 
@@ -45,7 +46,8 @@ def delete_team(database: Database, settings: Settings, name: str) -> None:
     uses = list(_uses_in_settings(settings, name))
     with database.write() as connection:
         connection.execute(teams.delete().where(teams.c.name == name))
-        if uses := [*uses, *_uses_in_runs(connection, name), *_uses_in_vault(connection, name)]:
+        uses += [*_uses_in_runs(connection, name), *_uses_in_vault(connection, name), *_uses_in_users(connection, name)]
+        if uses:
             raise ShunterError(f"the team {name!r} is in use, and was not deleted. {' '.join(uses)}")
 
 
@@ -74,3 +76,9 @@ def _uses_in_vault(connection: sql.Connection, name: str) -> Iterator[str]:
     for plural, table in (("variables", api_tables.variables), ("connections", api_tables.connections)):
         if connection.scalar(sql.select(table.c.name).where(table.c.team == name).limit(1)):
             yield f"Delete its {plural}: see `shunter {plural} list --team {name}`."
+
+
+def _uses_in_users(connection: sql.Connection, name: str) -> Iterator[str]:
+    """They would be let into a later team of the same name."""
+    if any(name in json.loads(each) for each in connection.scalars(sql.select(api_tables.users.c.teams))):
+        yield "Give its users other teams, or delete them: see `shunter users list`."

@@ -44,6 +44,7 @@ def test_a_team_in_use_is_not_deleted_and_each_use_is_named(site, ledger):
     run = site.start_run([ledger.held()], "--team", "web")
     ledger.wait_for_starts(1, 90)
     site.shunter("variables", "set", "--team", "web", "key", "value")
+    site.shunter("users", "create", "ann", "--role", "viewer", "--team", "web")
     bundle = {"name": "pages", "classpath": "shunter.bundles.LocalBundle", "team_name": "web"}
     uses = {
         "AIRFLOW__CORE__EXECUTOR": "LocalExecutor;web=LocalExecutor",
@@ -53,10 +54,12 @@ def test_a_team_in_use_is_not_deleted_and_each_use_is_named(site, ledger):
     assert has(
         [message], "its block from [core] executor", "its bundle 'pages'", "unfinished runs (1)", "its variables"
     )
+    assert "its users" in message
     assert listed(site) == ["web"]
     ledger.open_gate()
     run.finish()
     site.shunter("variables", "delete", "--team", "web", "key")
+    site.shunter("users", "delete", "ann")
     assert site.shunter("teams", "delete", "web").returncode == 0
 
 
