@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.types import Lifespan
 
@@ -38,10 +39,17 @@ def _check(router: object) -> None:
         # FastAPI applies no dependency to a mount or a plain route, so anyone could call it.
         if not isinstance(route.original_route, APIRoute):
             raise TypeError(f"expected only routes such as those of `router.get`, found {route.original_route!r}.")
+        # FastAPI starts these with the whole application, which their failure would stop.
+        if _needs_lifespan(route.dependant):
+            raise TypeError(f"{route.path} has a dependency of the scope 'lifespan'. Give its router a lifespan.")
     # One route that cannot be described would cost everyone the OpenAPI document.
     trial = FastAPI()
     trial.include_router(router, prefix="/plugins")
     trial.openapi()
+
+
+def _needs_lifespan(dependant: Dependant) -> bool:
+    return dependant.scope == "lifespan" or any(map(_needs_lifespan, dependant.dependencies))
 
 
 def _forgiving(lifespan: Lifespan[Any]) -> Lifespan[Any]:

@@ -3,7 +3,7 @@
 HEAD = """
 from collections.abc import Callable
 from contextlib import asynccontextmanager
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from shunter.plugins import hookimpl
 
 @asynccontextmanager
@@ -21,6 +21,7 @@ PLUGINS = {
     "good": "router.get('/good')(lambda: 'good')",
     "raises": "router.get('/raises')(lambda: 1 / 0)",
     "no_start": "router = APIRouter(lifespan=fails)",
+    "no_need": "router.get('/need', dependencies=[Depends(lambda: 1 / 0, scope='lifespan')])(lambda: None)",
     "no_router": "router = 'text'",
     "no_schema": "router.get('/no-schema', response_model=Callable)(lambda: None)",
     "plain": "router.add_route('/plain', lambda request: Response('open'))",
@@ -41,4 +42,4 @@ def test_faulty_plugins_are_reported_open_nothing_and_stop_nothing(site, start_a
     described = {path for path in api.rest().get("/openapi.json").json()["paths"] if path.startswith("/plugins")}
     assert described == {"/plugins/good", "/plugins/raises"}
     log = api.server.stderr()
-    assert log.count("are left out") == 5 and "it cannot start" in log and "ZeroDivisionError" in log
+    assert log.count("are left out") == 6 and "it cannot start" in log and "ZeroDivisionError" in log
