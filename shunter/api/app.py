@@ -53,7 +53,7 @@ def create_app(installation: Installation) -> FastAPI:
         app.include_router(router, include_in_schema=False)
     app.get("/health", tags=["health"])(check_health)
     app.mount("/static", StaticFiles(directory=Path(rendering.__file__).with_name("static")))
-    add_plugin_routes(app, installation.plugins)
+    add_plugin_routes(app, installation.settings)
     for kind in (ShunterError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(_with_headers)

@@ -11,13 +11,14 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.types import Lifespan
 
 from shunter.api.context import Viewer, require
-from shunter.plugins import Plugins
+from shunter.broker_config.settings import Settings
+from shunter.plugins import Plugins, plugins_folder
 
 logger = logging.getLogger("shunter.api")
 
 
-def add_plugin_routes(app: FastAPI, plugins: Plugins) -> None:
-    for routers in plugins.call("api_routers"):
+def add_plugin_routes(app: FastAPI, settings: Settings) -> None:
+    for routers in Plugins(plugins_folder(settings)).call("api_routers"):
         for router in routers if isinstance(routers, Sequence) else [routers]:
             try:
                 _check(router)
