@@ -9,9 +9,9 @@ import sqlalchemy as sql
 from shunter.api.users import User
 from shunter.broker_config.link import decode_outcome
 from shunter.scheduler import states
-from shunter.scheduler.dags import REMOVED, DagInfo, get_dag, list_dags, of_teams
+from shunter.scheduler.dags import of_teams
 from shunter.scheduler.database import Database, Record
-from shunter.scheduler.tables import attempts, dags, runs, tasks, waits
+from shunter.scheduler.tables import attempts, runs, tasks, waits
 from shunter.sdk.errors import NotFound, quote
 
 TASK_STATES = (*states.FINAL, *reversed(states.UNFINISHED))
@@ -63,17 +63,6 @@ class AttemptInfo:
 _RUNS = sql.select(*(runs.c[name] for name in RunInfo.__match_args__)).where(runs.c.state != states.LOADING)
 _TASKS = sql.select(*(tasks.c[name] for name in TaskInfo.__match_args__[:-2]), tasks.c.delivery, tasks.c.since)
 _LATEST_RUNS = _RUNS.where(runs.c.dag_id == sql.bindparam("dag_id")).order_by(runs.c.id.desc())
-
-
-def find_dags(database: Database, user: User, part: str, after: str, limit: int) -> list[DagInfo]:
-    """Those with `part` in their id."""
-    if not part:
-        return list_dags(database, user.teams, after, limit)
-    found = sql.select(dags.c.dag_id).where(dags.c.dag_id.icontains(part, autoescape=True), dags.c.dag_id > after)
-    found = found.where(of_teams(dags.c.team, user.teams), dags.c.state != REMOVED).order_by(dags.c.dag_id)
-    with database.read() as connection:
-        ids = connection.scalars(found.limit(limit)).all()
-    return [get_dag(database, dag_id, user.teams) for dag_id in ids]
 
 
 def list_runs(

@@ -86,10 +86,13 @@ def _infos(connection: sql.Connection, where: sql.ColumnElement[bool], limit: in
     ]
 
 
-def list_dags(database: Database, teams: Teams = None, after: str = "", limit: int | None = None) -> list[DagInfo]:
-    """By id, from the one that follows `after`."""
+def list_dags(
+    database: Database, teams: Teams = None, after: str = "", limit: int | None = None, part: str = ""
+) -> list[DagInfo]:
+    """Those with `part` in their id, by id, from the one that follows `after`."""
+    chosen = of_teams(dags.c.team, teams) & (dags.c.dag_id > after)
     with database.read() as connection:
-        return _infos(connection, of_teams(dags.c.team, teams) & (dags.c.dag_id > after), limit)
+        return _infos(connection, chosen & dags.c.dag_id.icontains(part, autoescape=True) if part else chosen, limit)
 
 
 def get_dag(database: Database, dag_id: str, teams: Teams = None) -> DagInfo:

@@ -50,7 +50,7 @@ def dags_page(
     context: Server, request: Request, user: Visitor, after: AfterName = "", find: AfterName = ""
 ) -> Response:
     database = context.database
-    found = browse.find_dags(database, user, find.strip(), after, ROWS + 1)
+    found = dags.list_dags(database, user.teams, after, ROWS + 1, find.strip())
     page = page_of(found, ROWS, lambda dag: dag.dag_id)
     return render(
         request,
