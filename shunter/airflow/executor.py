@@ -190,7 +190,7 @@ class CeleryExecutor(VersionedExecutor):
             self._succeed(flight)
         elif flight.ti_id and outcome.state == "failed":
             sign = Sign.UNKNOWN if unknown else Sign.REFUSED if declined else Sign.DIED
-            self._doubts[flight] = Doubt(sign, outcome.reason)
+            self._doubts[flight] = Doubt(sign, outcome.reason.removesuffix(", and it is not sent again"))
         elif unknown and flight.on_stock_worker:
             self._unstarted.add(flight)  # Its record will tell.
         elif unknown and self._hand_over([flight], adopt=False) == []:
