@@ -55,7 +55,7 @@ class CeleryExecutor(VersionedExecutor):
         #: Those that no worker of ours has started, and those that only Airflow's database can still speak for.
         self._unstarted: set[Flight] = set()
         self._doubts: dict[Flight, Doubt] = {}
-        self._resent: Counter[UUID] = Counter()
+        self._resent: Counter[UUID | None] = Counter()
         self._default_queue, self._max_resends = "", 0
         self._next_poll = self._next_review = 0.0
 
@@ -134,6 +134,7 @@ class CeleryExecutor(VersionedExecutor):
     def _let_go(self, flight: Flight) -> None:
         self._dismiss(flight)
         self._drop(flight)
+        del self._resent[flight.ti_id]
 
     def _dismiss(self, flight: Flight) -> None:
         """The broker will never hear of the end of one that a stock worker took."""
@@ -246,7 +247,7 @@ class CeleryExecutor(VersionedExecutor):
     def _send_again(self, flight: Flight, doubt: Doubt, ledger: Ledger) -> None:
         assert flight.ti_id is not None
         if self._resent[flight.ti_id] >= self._max_resends and doubt.sign is not Sign.UNKNOWN:
-            sent = self._resent.pop(flight.ti_id, 0) + 1
+            sent = self._resent[flight.ti_id] + 1
             self._fail(flight, f"it was sent {sent} time(s) and never started: {doubt.reason}")
         elif ledger.schedule_again(flight.ti_id):
             if doubt.sign is not Sign.UNKNOWN:

@@ -8,8 +8,11 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
+from uuid import uuid4
 
 from airflow.configuration import conf
+from airflow.providers.standard.operators.python import PythonOperator
+from airflow.sdk import DAG
 from airflow.sdk.api import client
 from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.supervisor import WatchedSubprocess
@@ -20,11 +23,11 @@ _MODULES = (
     "airflow.dag_processing.bundles.local",
     "airflow.dag_processing.dagbag",
     "airflow.providers.standard.operators.bash",
-    "airflow.providers.standard.operators.python",
     "airflow.sdk.definitions.asset.metadata",
     "airflow.sdk.definitions.connection",
     "airflow.sdk.execution_time.callback_supervisor",
     "jinja2.ext",
+    "setproctitle",
     # Where they are installed, as on a stock worker.
     "kubernetes.client",
     "numpy",
@@ -41,6 +44,7 @@ def preload() -> None:
         client.Client._get_ssl_context_cached(client.API_SSL_CA_FILE_PATH, client.API_SSL_CERT_PATH)
     _share_validators()
     _reap_promptly()
+    _rehearse()
 
 
 def _share_validators() -> None:
@@ -48,6 +52,14 @@ def _share_validators() -> None:
     comms.TypeAdapter = task_runner.TypeAdapter = shared = cache(TypeAdapter)
     for shape in (comms.ToTask, JsonValue):
         shared(shape)
+
+
+def _rehearse() -> None:
+    """Fill the interpreter's caches here: in a fork, each entry costs a copied page. Nothing is sent or kept."""
+    with suppress(Exception):  # A workload that meets the same error reports it.
+        with client.Client(base_url=None, dry_run=True, token="") as offline:
+            offline.patch(f"rehearsal/{uuid4()}", content="{}")
+        PythonOperator(task_id="rehearsal", python_callable=print, dag=DAG("rehearsal"))
 
 
 def _reap_promptly() -> None:

@@ -77,3 +77,10 @@ def test_a_task_that_is_marked_failed_is_stopped_and_frees_its_slot(stack):
     second.open_gate()
     assert second.finish() == {"work": ("success", 1)}
     assert first.finish() == {"work": ("failed", 1)}
+
+
+def test_a_slot_is_free_when_its_task_has_ended_and_not_at_the_next_heartbeat(stack):
+    stack.scheduler()
+    worker = stack.worker(env=setting("workers", min_heartbeat_interval=250))
+    assert stack.trigger("slow_to_exit").finish() == {"work": ("success", 1)}
+    worker.wait_for("Workload finished", 60)

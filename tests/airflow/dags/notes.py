@@ -1,5 +1,6 @@
 """How the test Dags tell a test what ran where. The tests put this on Airflow's path."""
 
+import atexit
 import json
 import os
 import time
@@ -19,6 +20,12 @@ def held(dag_run, ti):
     while not (folder / "gate").exists():
         time.sleep(0.2)
     print("through the gate")
+
+
+def slow_to_exit():
+    """Its sockets close a while before its process can be reaped."""
+    for step in ((os._exit, 0), (time.sleep, 1), (os.closerange, 0, 1024)):  # Run last to first.
+        atexit.register(*step)
 
 
 def deadline_missed(folder, fail=False, **_):

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import DAG
-from notes import held
+from notes import held, slow_to_exit
 
 with DAG("held"):
     PythonOperator(task_id="work", python_callable=held)
@@ -12,6 +12,9 @@ with DAG("held_with_retry"):
 
 with DAG("held_on_rare_queue"):
     PythonOperator(task_id="work", python_callable=held, queue="rare")
+
+with DAG("slow_to_exit"):
+    PythonOperator(task_id="work", python_callable=slow_to_exit)
 
 with DAG("priorities"):
     for name, weight in {"low": -1, "middle": 1, "high": 100}.items():
