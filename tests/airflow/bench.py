@@ -49,11 +49,20 @@ def cpu(worker):
 
 def holds(run, backend):
     """For each task, the seconds from the end that Airflow recorded to the worker's result record."""
-    tasks = run.stack.sql("SELECT external_executor_id, end_date FROM task_instance WHERE run_id = %s", run.name)
+    query = "SELECT external_executor_id, end_date FROM task_instance WHERE run_id = %s"
+    recorded = {}
+
+    def all_recorded():
+        # While the run goes on, as a record in Redis does not long outlive its reading.
+        tasks = run.stack.sql(query, run.name)
+        for attempt, ended in tasks:
+            if ended and attempt not in recorded and (result := app.AsyncResult(attempt)).ready():
+                recorded[attempt] = (result.date_done.replace(tzinfo=UTC) - ended).total_seconds()
+        return len(recorded) == len(tasks)
+
     with Celery(broker=run.stack.broker.url, backend=backend, set_as_current=False) as app:
-        results = {app.AsyncResult(attempt): ended for attempt, ended in tasks}
-        wait_until(lambda: all(result.ready() for result in results), "every result record")
-        return [(result.date_done.replace(tzinfo=UTC) - ended).total_seconds() for result, ended in results.items()]
+        wait_until(all_recorded, "every result record", timeout=900, pause=1)
+    return list(recorded.values())
 
 
 def use_worker(stack, stock, backend):
@@ -65,24 +74,25 @@ def use_worker(stack, stock, backend):
     held.started(SLOTS)
     busy_memory = memory(worker)
     held.open_gate()
-    held.finish()
     holds(held, backend)
 
     before = cpu(worker)
     run = stack.trigger("no_ops")
-    assert set(run.finish().values()) == {("success", 1)}
     seconds_held = holds(run, backend)
     count, spent = len(seconds_held), cpu(worker) - before
+    assert set(run.finish().values()) == {("success", 1)}
     [[span]] = stack.sql("SELECT max(end_date) - min(queued_dttm) FROM task_instance WHERE run_id = %s", run.name)
     usage = Usage(busy_memory, memory(worker), spent / count * 1000, count / span.total_seconds(), max(seconds_held))
     stack.end(worker)
+    print(f"{worker.name}, {backend.partition(':')[0]}: {usage}", file=sys.stderr)
     return usage
 
 
 def measure_workers(stack):
     backends = {"SQL": f"db+{stack.database}", "Redis": stack.broker.url}
-    stock = {name: use_worker(stack, True, url) for name, url in backends.items()}
-    ours = {name: use_worker(stack, False, url) for name, url in backends.items()}
+    stock, ours = {}, {}
+    for name, url in backends.items():
+        stock[name], ours[name] = use_worker(stack, True, url), use_worker(stack, False, url)
     for name in backends:
         for measure, unit, field, target in (
             (f"Worker PSS with {SLOTS} tasks running", "MiB", "busy_memory", 2),
@@ -109,9 +119,10 @@ def measure_publishing(stack):
 
 
 def measure_recovery(stack):
-    """With default settings. The stock executor takes minutes over each, and is left out."""
-    stack.scheduler()
-    worker = stack.worker()
+    """With default timeouts. The stock executor takes minutes over each, and is left out."""
+    env = setting("celery", result_backend=stack.broker.url)
+    stack.scheduler(env=env)
+    worker = stack.worker(env=env)
     run = stack.trigger("held")
     run.started()
     stack.end(worker)

@@ -12,5 +12,5 @@ with DAG("sixteen_held"):
         PythonOperator(task_id=f"held{number}", python_callable=held)
 
 with DAG("no_ops", max_active_tasks=32):
-    for number in range(100):
+    for number in range(64):
         PythonOperator(task_id=f"no_op{number}", python_callable=nothing)
