@@ -1,8 +1,8 @@
 """The tables behind the API server: users, variables, connections, and values that tasks store."""
 
-from sqlalchemy import Column, Double, Integer, String, Table, Text
+from sqlalchemy import Column, Double, Integer, String, Table
 
-from shunter.scheduler.tables import Bytes, Name, metadata
+from shunter.scheduler.tables import Bytes, Name, Text, metadata
 
 users = Table(
     "shunter_users",

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Column, Dialect, Double, Index, Integer, LargeBinary, MetaData, String, Table
 from sqlalchemy.dialects import mysql
+from sqlalchemy.types import TEXT, TypeDecorator, TypeEngine
 
 #: The newest revision in migrations/versions.
 REVISION = "0003"
@@ -11,7 +12,27 @@ VERSION_TABLE = "shunter_alembic_version"
 
 metadata = MetaData()
 Bytes = LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb")
-Name = String(256).with_variant(mysql.VARCHAR(256, charset="utf8mb4", collation="utf8mb4_bin"), "mysql", "mariadb")
+
+
+class _Exact(TypeDecorator[str]):
+    """Any Unicode, compared exactly. MySQL's defaults may be Latin-1, and ignore case and trailing spaces."""
+
+    impl = String
+    cache_ok = True
+
+    def __init__(self, length: int | None = None) -> None:
+        super().__init__(length)
+        self.length = length
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        if dialect.name not in ("mysql", "mariadb"):
+            return String(self.length) if self.length else TEXT()
+        collation = "utf8mb4_nopad_bin" if getattr(dialect, "is_mariadb", False) else "utf8mb4_0900_bin"
+        return String(self.length, collation) if self.length else mysql.MEDIUMTEXT(collation=collation)
+
+
+Name = _Exact(256)
+Text = _Exact()
 
 
 def _key(*names: str) -> list[Column[Any]]:

@@ -1,10 +1,10 @@
 """Teams, runs, tasks, attempts and output."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, String, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, String
 
 from shunter.scheduler.migrations.columns import key, required
-from shunter.scheduler.tables import Bytes, Name
+from shunter.scheduler.tables import Bytes, Name, Text
 
 revision = "0001"
 down_revision = None

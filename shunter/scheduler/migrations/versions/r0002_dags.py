@@ -1,10 +1,10 @@
 """Dags, their runs, and what their tasks wait for."""
 
 from alembic import op
-from sqlalchemy import Column, Double, Index, Integer, String, Text
+from sqlalchemy import Column, Double, Index, Integer, String
 
 from shunter.scheduler.migrations.columns import key, required
-from shunter.scheduler.tables import Bytes, Name
+from shunter.scheduler.tables import Bytes, Name, Text
 
 revision = "0002"
 down_revision = "0001"

@@ -1,9 +1,9 @@
 """Users, variables, connections, and values that tasks store."""
 
 from alembic import op
-from sqlalchemy import Column, Double, Integer, String, Text
+from sqlalchemy import Column, Double, Integer, String
 
-from shunter.scheduler.tables import Bytes, Name
+from shunter.scheduler.tables import Bytes, Name, Text
 
 revision = "0003"
 down_revision = "0002"
