@@ -21,7 +21,7 @@ import checksums
 
 from shunter.broker_config.private_redis import READY, PrivateRedis, find_server
 
-SHUNTER = [sys.executable, "-m", "shunter"]
+SHUNTER = [sys.executable, "-P", "-m", "shunter"]
 TEAMS = {"mail": "email", "web": "http"}
 
 
@@ -33,7 +33,7 @@ class Demo(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="shunter-demo-")))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "CELERY"))}
         self.env |= {"AIRFLOW_HOME": str(self.folder), "PYTHONPATH": str(Path(__file__).absolute().parent)}
-        self.env["AIRFLOW__CELERY__FLOWER_PORT"] = "0"  # Any free one.
+        self.env |= {"AIRFLOW__CELERY__FLOWER_PORT": "0", "AIRFLOW__API__PORT": "0"}  # Any free ones.
 
     def start(self, argv, ready, **options):
         """Returns its log, once `ready` is in it."""
@@ -47,9 +47,9 @@ class Demo(ExitStack):
             time.sleep(0.05)
         return text
 
-    def serve(self, command, ready=" ready: "):
+    def serve(self, command, ready=" ready: ", **options):
         print(f"$ shunter {command} &")
-        return self.start([*SHUNTER, *command.split()], ready)
+        return self.start([*SHUNTER, *command.split()], ready, **options)
 
     def shunter(self, command):
         print(f"$ shunter {command}")
@@ -126,10 +126,14 @@ def two_teams(demo):
     print("  Each team's tasks ran on its own worker only, and their checksums match.\n")
 
 
-if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
+def exit_on_signals():
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    exit_on_signals()
     for part in (two_queues, two_teams):
         with Demo() as demo:
             part(demo)

@@ -29,6 +29,12 @@ def test_the_demo_verifies_its_work_and_leaves_nothing_behind(site):
     assert not any(scratch.iterdir())
 
 
+@pytest.mark.timeout(600)
+def test_the_dags_of_two_teams(site):
+    said = run_example(site, "two_teams_dags.py")
+    assert "30 6 * * * (Europe/Paris)" in said and "Both Dags ran" in said
+
+
 def test_the_client(site):
     (site.folder / "a file").write_bytes(b"content")
     assert run_example(site, "client.py", "a file") == f"{hashlib.sha256(b'content').hexdigest()}  a file\n"
