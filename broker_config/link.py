@@ -14,7 +14,7 @@ import redis
 from shunter.broker_config.broker import Broker
 from shunter.broker_config.events import Event, Events, encode_events
 from shunter.broker_config.messages import FORMAT, result_record
-from shunter.broker_config.redis_client import SOCKET_TIMEOUT, database_number, explain, open_redis
+from shunter.broker_config.redis_client import SOCKET_TIMEOUT, database_number, evicts, explain, open_redis
 from shunter.broker_config.results import ResultWriter
 from shunter.sdk.errors import BrokerError, ShunterError
 from shunter.sdk.outcome import Outcome
@@ -110,10 +110,7 @@ class Link:
             )
         if policy != b"noeviction":
             self.disconnect()
-            raise BrokerError(
-                f"Redis at {self.broker.address} has maxmemory-policy {policy.decode()}, which drops tasks and "
-                "results when it is full. Set maxmemory-policy to noeviction."
-            )
+            raise evicts(self.broker.address, policy.decode())
         return self.refusals(refusals)
 
     def refusals(self, pairs: list[list[bytes]]) -> dict[str, str]:

@@ -108,6 +108,13 @@ class Reconnecting:
         self._client = None
 
 
+def evicts(address: Address, policy: str) -> BrokerError:
+    return BrokerError(
+        f"Redis at {address} has maxmemory-policy {policy}, which drops tasks and results when it is full. "
+        "Set maxmemory-policy to noeviction."
+    )
+
+
 @contextmanager
 def explained(address: Address) -> Iterator[None]:
     """Turn whatever goes wrong with Redis into a BrokerError that is safe to show."""

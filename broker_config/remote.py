@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from shunter.broker_config import urls
@@ -13,6 +13,10 @@ from shunter.sdk.errors import BrokerError
 _CONNECT_TIMEOUT = 3.0
 _WAIT_FOR_ANYONE = 1.0
 _WAIT_FOR_THOSE_NAMED = 10.0
+
+
+class _AllAnswered(Exception):
+    pass
 
 
 class Remote:
@@ -29,15 +33,26 @@ class Remote:
 
     def ask(self, command: str, workers: Sequence[str] | None = None, **arguments: Any) -> dict[str, Any]:
         """The replies, by worker. By default all are asked."""
-        replies = self._app.control.broadcast(
-            command,
-            arguments,
-            destination=workers and list(workers),
-            connection=self._connection,
-            reply=True,
-            timeout=_WAIT_FOR_THOSE_NAMED if workers else _WAIT_FOR_ANYONE,
-        )
-        return {name: answer for reply in replies for name, answer in reply.items()}
+        answers: dict[str, Any] = {}
+
+        def note(reply: dict[str, Any]) -> None:
+            # Another team's worker of the same name answers None, so replies cannot simply be counted.
+            answers.update({name: answer for name, answer in reply.items() if answer is not None})
+            if workers and answers.keys() >= set(workers):
+                raise _AllAnswered
+
+        with suppress(_AllAnswered):
+            self._app.control.broadcast(
+                command,
+                arguments,
+                destination=workers and list(workers),
+                connection=self._connection,
+                reply=True,
+                timeout=_WAIT_FOR_THOSE_NAMED if workers else _WAIT_FOR_ANYONE,
+                limit=0,
+                callback=note,
+            )
+        return answers
 
 
 @contextmanager
@@ -52,9 +67,7 @@ def remote_control(settings: Settings, broker: Broker) -> Iterator[Remote]:
             connection.ensure_connection(max_retries=len(urls.split_urls(broker.address.url)) - 1, interval_start=0)
             yield Remote(app, connection)
         except (KombuError, OSError, *connection.connection_errors, *connection.channel_errors) as error:
-            cause = str(error).rstrip(".") or type(error).__name__
-            for password in urls.passwords(broker.address.url):
-                cause = cause.replace(password, "***")
+            cause = urls.without_passwords(str(error), broker.address.url).rstrip(".") or type(error).__name__
             raise BrokerError(
                 f"cannot use the broker at {broker.address}: {cause}. Check that it is running, and the URL."
             ) from None

@@ -25,6 +25,8 @@ STANDALONE_FILE = "standalone.url"
 SUFFIXES = ("_cmd", "_secret")
 #: The sections whose keys the user chooses.
 FREE_SECTIONS = (celery.TRANSPORT_SECTION, celery.QUEUE_BROKERS_SECTION)
+# Without braces, only a whole password in capitals: any other $ may be meant as it stands.
+_UNEXPANDED = re.compile(r"\$\{\w+\}|(?<![^:])\$[A-Z][A-Z0-9_]+(?![^@,])")
 _COMMAND_TIMEOUT = 30
 
 
@@ -69,7 +71,11 @@ class Settings:
         return replace(self, team=team)
 
     def get(self, option: Option[T]) -> T:
-        return self.parse(option, self.find(option))
+        found = self.find(option)
+        # Not in `validate`: a host need not have the variables of secrets that it never uses.
+        if option.secret and not found.fetched and (unset := _UNEXPANDED.search(found.value)):
+            raise ShunterError(f"{option}: {found.source} uses {unset[0]}, which is not set. Set that variable.")
+        return self.parse(option, found)
 
     def parse(self, option: Option[T], found: Found) -> T:
         try:

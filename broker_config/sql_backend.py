@@ -52,6 +52,8 @@ class SqlBackend:
             return sql.create_engine(url, connect_args=timeouts | options.pop("connect_args", {}), **options)
         except TypeError as error:
             raise self._explain(error, f"Correct {RESULT_ENGINE_OPTIONS}.") from None
+        except ValueError as error:
+            raise self._explain(error, "Correct the options after the ? in the URL.") from None
         except ImportError as error:
             extra = f", or `pip install 'shunter[{_EXTRAS[kind]}]'` and name that one" if kind in _EXTRAS else ""
             raise self._explain(error, f"Install the driver that the URL names{extra}.") from None

@@ -1,13 +1,14 @@
 """Broker and database URLs: which ones are supported, and how to show one without its password."""
 
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from shunter.broker_config.option import Type
 
 REDIS_SCHEMES = ("redis", "rediss", "redis+socket", "sentinel")
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
 _QUERY_SECRET = re.compile(r"(\w*(?:password|passwd|secret|token)\w*=)[^&;]*", re.IGNORECASE)
+_TLS_OPTIONS = ["ca_certs", "ca_path", "ca_data", "certfile", "keyfile", "password", "ciphers", "cert_reqs", "check_hostname"]
 _NEXT_URL = re.compile(r";\s*(?=[\w+]+://)")
 
 
@@ -22,7 +23,7 @@ def split_urls(urls: str) -> list[str]:
 
 def mask(urls: str) -> str:
     """Hide passwords, even in a URL too broken to parse."""
-    return ";".join(_QUERY_SECRET.sub(r"\1***", _mask_login(url)) for url in split_urls(urls))
+    return ";".join(_mask_login(_QUERY_SECRET.sub(r"\1***", url)) for url in split_urls(urls))
 
 
 def _mask_login(url: str) -> str:
@@ -57,12 +58,30 @@ def _check_address(url: str) -> None:
         raise ValueError("expected host:port, and a password with / # ? and @ percent-encoded") from None
     if re.search(r"\s", url):
         raise ValueError("expected one URL, without spaces or line breaks")
+    if scheme(url) in REDIS_SCHEMES:
+        _check_redis_options(dict(parse_qsl(parts.query)))
     if scheme(url) == "redis+socket":
         return
     if not parts.hostname:
         raise ValueError("expected a host name after the scheme")
     if scheme(url) in REDIS_SCHEMES and not re.fullmatch(r"/?\d*/?", parts.path):
         raise ValueError("expected a database number after the host, as in redis://host:6379/0")
+
+
+def _check_redis_options(options: dict[str, str]) -> None:
+    if "password" in options or "username" in options:
+        raise ValueError("expected the user and password before the host, as in redis://user:password@host:6379/0")
+    if not re.fullmatch(r"/?\d*/?", options.get("virtual_host", ""), re.ASCII):
+        raise ValueError("expected a database number as virtual_host")
+    if any(key.startswith("ssl_") and key.removeprefix("ssl_") not in _TLS_OPTIONS for key in options):
+        raise ValueError(f"expected TLS options among ssl_{', ssl_'.join(_TLS_OPTIONS)}")
+
+
+def _database_url(text: str) -> str:
+    # SQLAlchemy would take what follows the @ for a host, look that up, and name it in its errors.
+    if re.match(r"[\w+]+://[^:/]*:(?:[^@]*@|[^@]*\?\w+=).*@", text):
+        raise ValueError("expected each @ in a password or an option to be written as %40")
+    return text
 
 
 def _broker_url(text: str) -> str:
@@ -78,11 +97,12 @@ def _broker_url(text: str) -> str:
 
 def _result_url(text: str) -> str:
     if not text or scheme(text).startswith("db+"):
-        return text
+        return _database_url(text)
     if scheme(text) not in REDIS_SCHEMES:
         raise ValueError("expected a Redis URL, or db+ and a database URL, as in db+postgresql://host/name")
     return _broker_url(text)
 
 
 BROKER_URL_TYPE = Type("URL", _broker_url)
+DATABASE_URL_TYPE = Type("URL", _database_url)
 RESULT_URL_TYPE = Type("URL", _result_url)

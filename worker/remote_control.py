@@ -1,5 +1,6 @@
 """Celery's remote control commands, answered from the engine. Flower and `celery inspect` send them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -32,8 +33,17 @@ def register(engine: Engine, settings: Settings, broker: Broker) -> None:
     for name in ("active", "active_queues", "conf", "query_task", "registered", "stats"):
         inspect_command(name=name)(getattr(commands, name))
     for name in ("add_consumer", "cancel_consumer", "pool_grow", "pool_shrink", "revoke", "shutdown", "terminate"):
-        control_command(name=name)(getattr(commands, name))
+        control_command(name=name)(_only_for(broker.team, getattr(commands, name)))
     inspect_command(name="dump_conf")(commands.conf)
+
+
+def _only_for(own_team: str | None, handler: Callable[..., Reply]) -> Callable[..., Reply | None]:
+    """Teams that share a broker hear each other's orders, and may have workers of the same name."""
+
+    def obey(state: Any, team: str | None = own_team, **arguments: Any) -> Reply | None:
+        return handler(state, **arguments) if team == own_team else None
+
+    return obey
 
 
 class _Commands:

@@ -1,6 +1,7 @@
 """The installation, its runs and its tasks."""
 
 from shunter.broker_config.option import BOOLEAN, JSON_OBJECT, QUEUE, SIZE, TEXT, Option, duration, whole_number
+from shunter.broker_config.urls import DATABASE_URL_TYPE
 
 EXECUTOR = Option(
     "core",
@@ -16,7 +17,7 @@ DEFAULT_QUEUE = Option("operators", "default_queue", QUEUE, "default", "The queu
 DATABASE_URL = Option(
     "database",
     "sql_alchemy_conn",
-    TEXT,
+    DATABASE_URL_TYPE,
     "",
     "The metadata database. Unset: the SQLite file `$AIRFLOW_HOME/shunter/shunter.db`.",
     per_team=False,

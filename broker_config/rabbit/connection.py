@@ -140,9 +140,7 @@ class Connection:
         where = f"the queue {quote(queue)} on {self._broker.address}"
         if len(queue.encode()) > _MAX_NAME_BYTES:
             return f"{where} cannot be used: RabbitMQ allows a name of {_MAX_NAME_BYTES} bytes. Choose a shorter one."
-        # RabbitMQ refuses a declaration whose arguments differ from the first. No such exchange ever exists.
-        mark = {"x-dead-letter-exchange": f"shunter.team.{self._broker.team or ''}", "x-max-length": _MAX_SET_ASIDE}
-        found = self.declare(set_aside_queue(queue), mark)
+        found = self._mark_as_ours(queue)
         if isinstance(found, amqp.PreconditionFailed):
             return (
                 f"{where} is in use by another team or the global scope. Teams must not share a queue: give each its "
@@ -155,6 +153,16 @@ class Connection:
             return f"{where} cannot be used: {found.reply_text}. Choose another name, or grant access to it."
         self._declared.add(queue)
         return None
+
+    def _mark_as_ours(self, queue: str) -> Any:
+        # RabbitMQ refuses a declaration whose arguments differ from the first. No such exchange ever exists.
+        mark = {"x-dead-letter-exchange": f"shunter.team.{self._broker.team or ''}", "x-max-length": _MAX_SET_ASIDE}
+        return self.declare(set_aside_queue(queue), mark)
+
+    def count_set_aside(self, queue: str) -> int:
+        """None of another team's."""
+        found = self.depth(set_aside_queue(queue)) and self._mark_as_ours(queue)
+        return found if isinstance(found, int) else 0
 
     def depth(self, queue: str) -> int | None:
         """How many messages wait on it. None: there is no such queue."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,12 +20,12 @@ _NEWS_QUEUE = {"x-expires": 3_600_000, "x-max-length": 1000, "x-message-ttl": 60
 
 
 class Dispatch:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, on_leave: Callable[[WorkerInfo], object] = lambda _: None) -> None:
         self.connection = Connection(broker)
         #: Attempts that workers have spoken of, and those that they say they settled, each with who said so.
         self.changed: set[str] = set()
         self.settled: dict[str, str] = {}
-        self._broker = broker
+        self._broker, self._on_leave = broker, on_leave
         self._queue = f"{NEWS}.{os.urandom(8).hex()}"
         self._declared = False
         self._workers: dict[str, tuple[WorkerInfo, float]] = {}
@@ -61,8 +61,8 @@ class Dispatch:
         known = self._workers.get(bulletin.session)
         self.changed.update(bulletin.changed, bulletin.settled)
         self.settled |= dict.fromkeys(bulletin.settled, known[0].name if known else "a worker")
-        if bulletin.leaving:
-            self._workers.pop(bulletin.session, None)
+        if bulletin.leaving and known:
+            self._on_leave(self._workers.pop(bulletin.session)[0])
 
     def close(self) -> None:
         if self.connection.is_open and not self.connection.blocked:

@@ -1,12 +1,15 @@
 """The logbook's storage in Redis: a hash for each value, and one for each attempt's unread output."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+from redis import ResponseError
 
 from shunter.broker_config.broker import Address
 from shunter.broker_config.messages import FORMAT
 from shunter.broker_config.rabbit.shelf import Piece, Version
-from shunter.broker_config.redis_client import Reconnecting
+from shunter.broker_config.redis_client import Reconnecting, evicts
 
 _ADVANCE = """
 local held = {}
@@ -24,7 +27,8 @@ return held
 
 class RedisShelf:
     def __init__(self, address: Address, retention: float) -> None:
-        self._redis = Reconnecting(address)
+        self._address, self._redis = address, Reconnecting(address)
+        self._checked: object = None
         self._values = f"{address.prefix}shunter:{FORMAT}:logbook:"
         self._output = f"{address.prefix}shunter:{FORMAT}:logbook-output:"
         self._retention = int(retention * 1000)
@@ -65,9 +69,19 @@ class RedisShelf:
 
     def _run(self, commands: Iterable[tuple[Any, ...]]) -> list[Any]:
         with self._redis.client() as client, client.pipeline(transaction=False) as pipeline:
+            if client is not self._checked:
+                self._refuse_eviction(client)
+                self._checked = client
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
+
+    def _refuse_eviction(self, client: Any) -> None:
+        """Every key here expires, so any policy would pick these first."""
+        with suppress(ResponseError):  # This user may not ask.
+            memory = client.info("memory")
+            if memory.get("maxmemory") and memory["maxmemory_policy"] != "noeviction":
+                raise evicts(self._address, memory["maxmemory_policy"])
 
     def close(self) -> None:
         self._redis.close()

@@ -116,11 +116,12 @@ class _Checkup:
         parts = urlsplit(address.url.partition(";")[0])
         space = database_number(address) if address.is_redis else parts.path.strip("/")
         place = (parts.netloc.rpartition("@")[2] or parts.path, address.master_name, space, address.prefix, queue)
+        apart = "database, its own global_keyprefix" if address.is_redis else "virtual host"
         if (other := self._default_queues.setdefault(place, team)) != team:
             raise ShunterError(
                 f"the team {team!r} has the same default queue, {queue!r} on {address}, as "
                 f"{f'the team {other!r}' if other else 'the global scope'}. "
-                "Give it its own database, its own global_keyprefix or its own default_queue."
+                f"Give it its own {apart} or its own default_queue."
             )
 
 

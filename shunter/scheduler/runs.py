@@ -18,20 +18,22 @@ _DELETE_AT_ONCE = 2000
 _ABANDONED_LOAD = 3600
 
 
-def find_run(database: Database, name: str, team: str | None = None) -> int:
+def find_run(database: Database, name: str, team: str | None = None, any_team: bool = True) -> int:
     """A run's id, from its number or `last`. With a team, `last` is that team's."""
-    found = sql.select(sql.func.max(runs.c.id)).where(runs.c.state != states.LOADING)
+    found = sql.select(runs.c.id, runs.c.team).where(runs.c.state != states.LOADING).order_by(runs.c.id.desc()).limit(1)
     if name != "last":
         if not (name.isascii() and name.isdigit() and len(name) < 10):
             raise ShunterError(f"expected a run's number or `last`, found {quote(name)}.")
         found = found.where(runs.c.id == int(name))
     with database.read() as connection:
-        run = connection.scalar(found.where(runs.c.team == team) if team else found)
+        run = connection.execute(found.where(runs.c.team == team) if team else found).first()
     if run is None:
         raise ShunterError(
             "there is no run yet." if name == "last" else f"there is no run {name}. See `shunter status`."
         )
-    return int(run)
+    if name == "last" and run.team and not (team or any_team):
+        raise ShunterError(f"the last run, {run.id}, is the team {run.team}'s. Give its number, or --team {run.team}.")
+    return int(run.id)
 
 
 def count_states(connection: sql.Connection, run: int) -> Counter[str]:

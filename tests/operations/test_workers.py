@@ -3,6 +3,7 @@
 import json
 
 from tests.harness import wait_until
+from tests.teams.support import add_teams, refusal
 
 
 def test_drain_loses_no_work(site, broker, ledger, status):
@@ -94,3 +95,15 @@ def test_json_logs(site, broker):
     entries = [json.loads(line) for line in worker.stderr().splitlines()]
     assert {(entry["level"], entry["logger"]) for entry in entries} == {("info", "shunter.worker")}
     assert entries[-1]["message"] == "run 1, task 1, attempt 1: exit code 3"
+
+
+def test_an_order_spares_another_teams_worker_of_the_same_name(site, ledger):
+    shared = site.redis().url
+    add_teams(site, "LocalExecutor;red=CeleryExecutor;blue=CeleryExecutor", red=shared, blue=shared)
+    red, blue = (site.worker("--team", team, "-q", team, "-H", "twin@test") for team in ("red", "blue"))
+    done = site.shunter("workers", "shutdown", "--all", "--team", "red", "--json")
+    assert json.loads(done.stdout) == [{"worker": "twin@test", "ok": True, "message": "stopping now"}]
+    assert red.wait() == 0
+    site.run(["true"], "--team", "blue", "-q", "blue")
+    assert "draining" not in blue.stderr()
+    assert "is the team blue's" in refusal(site, "cancel", "last")

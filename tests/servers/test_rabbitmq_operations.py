@@ -2,7 +2,11 @@
 
 import json
 
+import kombu
+import pytest
+
 from tests.harness import wait_until
+from tests.teams.support import add_teams
 
 
 def says(site, command, *phrases):
@@ -68,3 +72,35 @@ def test_a_result_backend_that_is_away_is_named(site, rabbitmq, ledger):
     backend.kill()
     for command in ("status", "why last", "health"):
         says(site, command, f"cannot use Redis at {backend.url}")
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_drain_that_waits_tells_leaving_from_dying(site, rabbitmq, ledger, dies):
+    site.set("celery_broker_transport_options", visibility_timeout=8)
+    worker = site.worker(name="only")
+    site.start_run([ledger.held()])
+    ledger.wait_for_starts(1)
+    drain = site.spawn("workers", "drain", "only", "--wait")
+    worker.wait_for("draining")
+    says(site, "workers list", "draining")
+    worker.kill() if dies else ledger.open_gate()
+    assert (drain.wait(), "only@test died or was cut off" in drain.stderr()) == (int(dies), dies), drain.stderr()
+
+
+def test_a_team_cannot_list_what_another_set_aside(site, rabbitmq, queue):
+    add_teams(site, red=rabbitmq.url, blue=rabbitmq.url)
+    for team in ("red", "blue"):
+        site.set("celery", team, result_backend=f"db+sqlite:///{site.folder}/{team}.db")
+        site.set("operators", team, default_queue=queue)
+    site.worker("--team", "red")
+    with kombu.Connection(rabbitmq.url) as connection:
+        connection.Producer().publish("red's own", routing_key=queue)
+    says(site, "queues set-aside --team red --messages", "red's own")
+    assert json.loads(site.shunter("queues", "set-aside", "--team", "blue", "--json").stdout) == []
+
+
+def test_a_result_backend_that_evicts_is_refused(site, rabbitmq):
+    backend = site.redis("--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru")
+    site.set("celery", result_backend=backend.url)
+    done = site.shunter("worker")
+    assert (done.returncode, "Set maxmemory-policy to noeviction" in done.stderr) == (2, True), done.stderr

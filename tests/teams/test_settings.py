@@ -132,6 +132,30 @@ def test_a_wrong_url_is_shown_without_its_password(load, url):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("[celery]\nbroker_url = redis://host/0?password=hunter2", "before the host"),
+        ("[celery]\nbroker_url = rediss://host/0?ssl_ca_cert=/file", "ssl_ca_certs"),
+        ("[celery]\nbroker_url = redis+socket:///file?virtual_host=x", "a database number"),
+        ("[celery]\nresult_backend = db+postgresql://me:a@hunter2@host/name", "%40"),
+        ("[database]\nsql_alchemy_conn = postgresql://host:5432/name?password=a@hunter2", "%40"),
+    ],
+)
+def test_a_url_that_would_be_misread_is_refused(load, line, expected):
+    with pytest.raises(ShunterError, match=expected) as caught:
+        load(line).validate()
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("variable", ["${WORD}", "$WORD"])
+def test_a_variable_that_is_not_set_never_becomes_a_password(load, variable):
+    settings = load(f"[celery]\nbroker_url = redis://:{variable}@host/0")
+    settings.validate()
+    with pytest.raises(ShunterError, match=r"WORD}?, which is not set"):
+        settings.get(celery.BROKER_URL)
+
+
 def test_a_command_gives_a_global_value_and_runs_once(load, tmp_path):
     settings = load(f"[celery]\nbroker_url_cmd = sh -c 'echo ran >> {tmp_path}/runs; echo redis://command/0'")
     settings.validate()

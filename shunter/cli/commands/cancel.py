@@ -23,7 +23,7 @@ def cancel(options: argparse.Namespace) -> int:
     from shunter.scheduler.runs import find_run
 
     with closing(Installation(load_settings(options))) as installation:
-        run = find_run(installation.database, options.run, options.team)
+        run = find_run(installation.database, options.run, options.team, any_team=False)
         done = cancel_tasks(installation, run, options.tasks, options.wait)
     for notice in done.notices:
         say(notice)

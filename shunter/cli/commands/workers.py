@@ -1,6 +1,7 @@
 """shunter workers"""
 
 import argparse
+from functools import partial
 from typing import TYPE_CHECKING
 
 from shunter.cli.arguments import Commands, Handler, add_command, add_json, add_team, load_settings
@@ -46,11 +47,13 @@ def stop(options: argparse.Namespace) -> int:
     from shunter.scheduler.operations import workers
 
     settings = load_settings(options).for_team(None)
-    replies = getattr(workers, options.order)(settings, options.team, _names(options))
-    status = _report(options, replies)
-    if options.wait:
-        for dead in workers.wait_until_gone(settings, options.team, [reply.worker for reply in replies if reply.ok]):
-            say(f"{dead.name} died before it had finished. Its tasks go back to their queues.")
+    order = partial(getattr(workers, options.order), settings, options.team, _names(options))
+    if not options.wait:
+        return _report(options, order())
+    with workers.departures(settings, options.team) as wait_for:
+        status = _report(options, replies := order())
+        for silent in wait_for([reply.worker for reply in replies if reply.ok]):
+            say(f"{silent} died or was cut off before it had finished. Its tasks go back to their queues.")
             status = 1
     return status
 

@@ -1,16 +1,18 @@
 """Give orders to one scope's workers, wherever they run."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from shunter.broker_config.broker import Broker, Brokers
 from shunter.broker_config.remote import remote_control
 from shunter.broker_config.settings import Settings
 from shunter.broker_config.survey import WorkerStatus
-from shunter.scheduler.operations.fleet import FleetView, describe_silence, hint_other_team, view_fleet
+from shunter.scheduler.operations.fleet import FleetView, describe_silence, hint_other_team, scope_brokers, view_fleet
 from shunter.scheduler.operations.wording import describe_scope
 from shunter.sdk.errors import ShunterError, quote, suggest
 from shunter.sdk.task import check_queue
@@ -52,13 +54,26 @@ def remove_queue(settings: Settings, team: str | None, names: Sequence[str], que
     return _send(settings, chosen, "cancel_consumer", queue=queue)
 
 
-def wait_until_gone(settings: Settings, team: str | None, names: Sequence[str]) -> list[WorkerStatus]:
-    """Takes whole names. Returns those that died instead of leaving. A broker that is away is waited for."""
+@contextmanager
+def departures(settings: Settings, team: str | None) -> Iterator[Callable[[Sequence[str]], list[str]]]:
+    """Enter it before the order is given. Its function takes whole names, waits until those workers are gone, and
+    returns those that fell silent instead of leaving. A broker that is away is waited for."""
+    rabbits = [broker for broker in scope_brokers(settings.for_team(team)) if not broker.address.is_redis]
+    if rabbits:
+        from shunter.broker_config.rabbit.operate import Departures
+
+        with closing(Departures(rabbits)) as heard:
+            yield lambda names: heard.wait(names) + _wait_on_redis(settings, team, names)
+    else:
+        yield partial(_wait_on_redis, settings, team)
+
+
+def _wait_on_redis(settings: Settings, team: str | None, names: Sequence[str]) -> list[str]:
     while True:
         view = view_fleet(settings, [team])
         left = [worker for worker in view.workers if worker.name in names]
         if not view.errors and all(worker.state == "lost" or worker.lease_left == 0 for worker in left):
-            return left
+            return [worker.name for worker in left]
         time.sleep(_POLL)
 
 
@@ -101,7 +116,7 @@ def _send(settings: Settings, chosen: dict[Broker, list[WorkerStatus]], order: s
         if alive := sorted({worker.name for worker in workers if worker.alive}):
             with remote_control(settings.for_team(broker.team), broker) as remote:
                 listening = remote.wait_until_listening(alive)
-                answers = remote.ask(order, listening, **arguments) if listening else {}
+                answers = remote.ask(order, listening, team=broker.team, **arguments) if listening else {}
         for worker in workers:
             silence = "gave no answer" if worker.alive else describe_silence(worker)
             answer = answers.get(worker.name) or {"error": silence}
