@@ -69,7 +69,8 @@ def _transport_options(settings: Settings, address: Address) -> dict[str, Any]:
         if all(key != option.key for option in ours)
     }
     if not address.is_redis:
-        return passed_on
+        # Without these, closing a connection that has gone silent waits for ever.
+        return {"read_timeout": rabbit.TIMEOUT, "write_timeout": rabbit.TIMEOUT, **passed_on}
     return {
         "socket_timeout": redis_client.SOCKET_TIMEOUT,
         "socket_connect_timeout": redis_client.SOCKET_TIMEOUT,

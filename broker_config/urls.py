@@ -8,7 +8,17 @@ from shunter.broker_config.option import Type
 REDIS_SCHEMES = ("redis", "rediss", "redis+socket", "sentinel")
 AMQP_SCHEMES = ("amqp", "amqps", "pyamqp")
 _QUERY_SECRET = re.compile(r"(\w*(?:password|passwd|secret|token)\w*=)[^&;]*", re.IGNORECASE)
-_TLS_OPTIONS = ["ca_certs", "ca_path", "ca_data", "certfile", "keyfile", "password", "ciphers", "cert_reqs", "check_hostname"]
+_TLS_OPTIONS = [
+    "ca_certs",
+    "ca_path",
+    "ca_data",
+    "certfile",
+    "keyfile",
+    "password",
+    "ciphers",
+    "cert_reqs",
+    "check_hostname",
+]
 _NEXT_URL = re.compile(r";\s*(?=[\w+]+://)")
 
 
@@ -78,6 +88,8 @@ def _check_redis_options(options: dict[str, str]) -> None:
 
 
 def _database_url(text: str) -> str:
+    if text and not re.match(r"[\w+]+://", text):
+        raise ValueError("expected a database URL, such as postgresql://user@host/name")
     # SQLAlchemy would take what follows the @ for a host, look that up, and name it in its errors.
     if re.match(r"[\w+]+://[^:/]*:(?:[^@]*@|[^@]*\?\w+=).*@", text):
         raise ValueError("expected each @ in a password or an option to be written as %40")

@@ -5,6 +5,7 @@ Celery's loop stops whenever it reconnects, so it is given no part in claiming, 
 
 import logging
 import threading
+import time
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ from shunter.worker import remote_control
 from shunter.worker.engine import Engine
 
 _PATIENCE = 2.0
+_RECONNECT_PAUSE = 0.3
 
 
 class _Slots(BasePool):  # type: ignore[misc]
@@ -57,6 +59,8 @@ class _Listener(Consumer):  # type: ignore[misc]
 
     def ensure_connected(self, connection: Any) -> Any:
         # Celery's own pauses grow to 30 s, and the engine has already said that the broker is away.
+        if not self.first_connection_attempt:
+            time.sleep(_RECONNECT_PAUSE)  # Celery logs a traceback if it restarts five times in a second.
         self.first_connection_attempt = False
         return connection.ensure_connection(interval_start=1, interval_step=0, callback=state.maybe_shutdown)
 
@@ -69,6 +73,8 @@ class CelerySide:
         app.conf.task_queues = [Queue(engine.plan.queues[0], no_declare=True)]
         app.conf.task_default_queue = engine.plan.queues[0]
         app.conf.worker_enable_remote_control = engine.plan.remote_control
+        # RabbitMQ keeps a worker's control queue locked until it has given up on the last connection.
+        app.conf.broker_heartbeat = 5
         app.conf.worker_detect_quorum_queues = False
         logging.getLogger("celery").setLevel(logging.ERROR)
         logging.getLogger("kombu").setLevel(logging.ERROR)

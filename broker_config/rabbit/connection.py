@@ -25,7 +25,7 @@ TOP_PRIORITY = 3
 _SET_ASIDE = f"shunter.{FORMAT}.set-aside."
 _MAX_NAME_BYTES = 255 - len(_SET_ASIDE)
 _MAX_SET_ASIDE = 1000
-_TIMEOUT = 3.0
+TIMEOUT = 3.0
 # A confirm waits for the disk.
 _CONFIRM_TIMEOUT = 10.0
 _ERRORS = (amqp.AMQPError, OSError)
@@ -100,9 +100,9 @@ class Connection:
         # RabbitMQ gives up after two silent periods, so a cut-off worker's messages are free before its lease ends.
         heartbeat = max(2, min(10, int(self._broker.lease / 3)))
         tls = tls_options(self._broker.address)
-        client = kombu.Connection(url, ssl=tls or False, connect_timeout=_TIMEOUT, heartbeat=heartbeat)
+        client = kombu.Connection(url, ssl=tls or False, connect_timeout=TIMEOUT, heartbeat=heartbeat)
         self._amqp = client.transport.establish_connection()
-        self._amqp.sock.settimeout(_TIMEOUT)
+        self._amqp.sock.settimeout(TIMEOUT)
         self._amqp.on_inbound_frame = partial(_take_frame, self._amqp.on_inbound_frame)
         self._amqp.on_blocked = lambda _: setattr(self, "blocked", True)
         self._amqp.on_unblocked = lambda: setattr(self, "blocked", False)

@@ -267,7 +267,8 @@ class RabbitSource:
         kept = {key: value for key, value in offer.message.properties.items() if key.startswith("content_")}
         headers = {key: value for key, value in offer.headers.items() if key not in ("CC", "BCC")}
         headers["set-aside"] = reason[:1000]
-        message = amqp.Message(offer.message.body, application_headers=headers, timestamp=int(time.time()), **kept)
+        body = offer.message.body or b""  # An empty one arrives as text.
+        message = amqp.Message(body, application_headers=headers, timestamp=int(time.time()), **kept)
         self._open_outlet().deliver([(set_aside_queue(offer.queue), message)])
 
     def _open_outlet(self) -> Connection:

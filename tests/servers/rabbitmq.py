@@ -13,7 +13,7 @@ PASSWORD = "hunter2"
 
 
 class RabbitServer(Process):
-    def __init__(self, folder, *settings):
+    def __init__(self, folder, **settings):
         self.port, self.tls_port, mapper_port = free_port(), free_port(), free_port()
         self.folder = folder / f"rabbitmq-{self.port}"
         self.certificates = tls = Certificates(self.folder / "tls")
@@ -23,9 +23,10 @@ class RabbitServer(Process):
             f"ssl_options.cacertfile = {tls.ca}\nssl_options.certfile = {tls.cert}\nssl_options.keyfile = {tls.key}",
             "ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true",
             f"default_user = shunter\ndefault_pass = {PASSWORD}",
-            *settings,
         ]
         (self.folder / "rabbitmq.conf").write_text("\n".join(config) + "\n")
+        terms = ", ".join(f"{{{key}, {value}}}" for key, value in settings.items())
+        (self.folder / "advanced.config").write_text(f"[{{rabbit, [{terms}]}}].\n")
         (self.folder / "plugins").write_text("[].\n")
         self._env = {
             "PATH": os.environ["PATH"],
@@ -36,7 +37,7 @@ class RabbitServer(Process):
             "RABBITMQ_NODENAME": f"rabbit{self.port}@localhost",
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "absent"),
-            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.folder / "absent.config"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.folder / "advanced.config"),
             "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),

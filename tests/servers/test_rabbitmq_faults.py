@@ -42,7 +42,7 @@ def test_a_restart_neither_loses_nor_repeats_a_task(site, rabbitmq, queue, ledge
 
 @pytest.mark.timeout(400)
 def test_a_task_outlasts_the_consumer_timeout(site, ledger):
-    server = site.keep(RabbitServer(site.folder, "consumer_timeout = 2000", "channel_tick_interval = 500"))
+    server = site.keep(RabbitServer(site.folder, consumer_timeout=2000, channel_tick_interval=500))
     site.use_celery(server.url)
     site.set("celery", result_backend=site.redis().url)
     workers = [site.worker(), site.worker()]
