@@ -59,7 +59,7 @@ class _Listener(Consumer):  # type: ignore[misc]
 
     def ensure_connected(self, connection: Any) -> Any:
         # Celery's own pauses grow to 30 s, and the engine has already said that the broker is away.
-        if not self.first_connection_attempt:
+        if self.restart_count:
             time.sleep(_RECONNECT_PAUSE)  # Celery logs a traceback if it restarts five times in a second.
         self.first_connection_attempt = False
         return connection.ensure_connection(interval_start=1, interval_step=0, callback=state.maybe_shutdown)
