@@ -130,8 +130,8 @@ class Loop:
             self._give_up(taken.run)
             self._start_afresh()
         except DatabaseError as error:
+            self._start_afresh()  # First, because a scheduler carries on after our patience has run out.
             self._note_failure(error)
-            self._start_afresh()
 
     def close(self) -> None:
         """Runs that have not ended are left without an owner."""
