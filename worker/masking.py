@@ -2,12 +2,18 @@
 
 import json
 from collections.abc import Iterable
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from shunter.sdk import RemoteError
 
 #: Starring out anything shorter would wreck a log, and show what the secret is.
 SHORTEST = 4
+
+
+def _forms(secret: str) -> list[str]:
+    """As it is, and as Python, JSON and a URL would write it."""
+    escaped = repr(secret)[1:-1], repr(secret.encode())[2:-1], json.dumps(secret)[1:-1]
+    return [secret, *escaped, quote(secret), quote(secret, safe=""), quote_plus(secret)]
 
 
 class Secrets:
@@ -26,13 +32,7 @@ class Secrets:
         return max(map(len, self._forms))
 
     def add(self, secrets: Iterable[str]) -> None:
-        """Each as it is, and as Python, JSON and a URL would write it."""
-        forms = {
-            form.encode()
-            for secret in map(str.strip, secrets)
-            if len(secret) >= SHORTEST
-            for form in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe=""))
-        }
+        forms = {form.encode() for each in map(str.strip, secrets) if len(each) >= SHORTEST for form in _forms(each)}
         self._forms = tuple(forms.union(self._forms))
 
     def mask(self, data: bytes) -> bytes:

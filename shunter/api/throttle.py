@@ -21,6 +21,8 @@ class Throttle:
 
     def __init__(self) -> None:
         self._tries: OrderedDict[tuple[str, str | None], list[float]] = OrderedDict()
+        #: Who has signed in from where. Others' wrong passwords from the same address do not keep them out.
+        self._known: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._lock = threading.Lock()
 
     def admit(self, address: str, name: str) -> None:
@@ -29,7 +31,7 @@ class Throttle:
             limits = {(address, name): FOR_A_NAME, (address, None): FOR_AN_ADDRESS}
             recent = {key: [at for at in self._tries.get(key, ()) if at > now - WINDOW] for key in limits}
             for key, tries in recent.items():
-                if len(tries) >= limits[key]:
+                if len(tries) >= limits[key] and (key[1] is not None or (address, name) not in self._known):
                     raise TooManyTries(f"too many wrong passwords. Try again in {tries[0] + WINDOW - now + 0.5:.0f} s.")
             for key, tries in recent.items():
                 self._tries[key] = [*tries, now]
@@ -42,6 +44,10 @@ class Throttle:
         with self._lock:
             self._tries.pop((address, name), None)
             del self._tries.get((address, None), [])[-1:]
+            self._known[address, name] = None
+            self._known.move_to_end((address, name))
+            if len(self._known) > _REMEMBERED:
+                self._known.popitem(last=False)
 
 
 def _network(address: str) -> str:

@@ -25,7 +25,9 @@ from shunter.sdk.execution import Connection
 from shunter.sdk.values import check_json
 
 MAX_ENTRY_BYTES = 256 << 10
-_SOUNDS_SECRET = re.compile(r"pass(w|phrase|$)|pwd|secret|token|credential|authorization|key(file)?s?($|[^a-z])", re.I)
+_SOUNDS_SECRET = re.compile(
+    r"pass(w|phrase)|pwd|secret|token|credential|authorization|(pass|key(file)?s?)(?!(?-i:[a-z]))", re.I
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,6 +226,11 @@ def upsert(database: Database, table: sql.Table, key: dict[str, Any], values: di
 def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+        with suppress(ValueError, RecursionError):  # Such as a key file, whose parts are printed one by one.
+            if isinstance(inner := json.loads(value), dict | list):
+                yield from _texts(inner)
+    elif type(value) is int:
+        yield str(value)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)

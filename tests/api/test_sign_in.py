@@ -53,13 +53,21 @@ def test_wrong_name_and_wrong_password_look_alike_and_guessing_is_stopped(api):
 
 def test_guessing_is_counted_by_network_and_forgotten_after_a_while(monkeypatch):
     limit = throttle.Throttle()
+    limit.forgive("2001:db8::1", "regular")
     for number in range(throttle.FOR_AN_ADDRESS):
         limit.admit(f"2001:db8::{number}", f"name{number}")
     with pytest.raises(TooManyTries):
         limit.admit("2001:db8::ffff", "another")
+    limit.admit("2001:db8::1", "regular")
     limit.admit("2001:db8:1::1", "another")
     monkeypatch.setattr(throttle, "WINDOW", 0)
     limit.admit("2001:db8::ffff", "another")
+
+
+def test_an_admin_cannot_shut_itself_out(api):
+    admin = api.rest()
+    own = f"/api/v1/users/{admin.get('/api/v1/me').json()['name']}"
+    assert [admin.patch(own, json={"role": "viewer"}).status_code, admin.delete(own).status_code] == [409, 409]
 
 
 def test_expired_forged_and_misused_tokens_are_refused(api):

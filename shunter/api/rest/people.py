@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from shunter.api import users
 from shunter.api.actions import record
 from shunter.api.context import Server, Viewer, WholeAdmin
+from shunter.api.errors import Conflict
 from shunter.api.models import PAGE, AfterName, Body, Limit, Name, Page, Token, page_of
 from shunter.api.tokens import USER
 from shunter.api.users import MAX_PASSWORD, MIN_PASSWORD, Role, User
@@ -89,6 +90,8 @@ def create_user(context: Server, admin: WholeAdmin, body: NewUser) -> UserInfo:
 
 @router.patch("/users/{name}", tags=["users"])
 def update_user(context: Server, admin: WholeAdmin, name: Name, body: UserChange) -> UserInfo:
+    if body.teams or body.role not in (None, "admin"):
+        _refuse_own(admin, name)
     user = users.update_user(context.database, name, body.password, body.role, body.teams)
     record(admin, "updated the user %s", user.describe())
     return _info(user)
@@ -96,8 +99,14 @@ def update_user(context: Server, admin: WholeAdmin, name: Name, body: UserChange
 
 @router.delete("/users/{name}", tags=["users"], status_code=204)
 def delete_user(context: Server, admin: WholeAdmin, name: Name) -> None:
+    _refuse_own(admin, name)
     users.delete_user(context.database, name)
     record(admin, "deleted the user %r", name)
+
+
+def _refuse_own(admin: users.User, name: str) -> None:
+    if name == admin.name:
+        raise Conflict("you cannot demote or delete yourself, or no admin might be left. Ask another admin.")
 
 
 @router.get("/teams", tags=["teams"])
