@@ -13,14 +13,13 @@ from shunter.broker_config.options.dags import PAUSED_AT_CREATION
 from shunter.bundles import Bundle
 from shunter.scheduler.dag_plan import DagPlan
 from shunter.scheduler.dags import ACTIVE, BROKEN, REMOVED, DagError, lock_dag
-from shunter.scheduler.database import in_batches
+from shunter.scheduler.database import in_batches, storable
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.loading import encode_task
 from shunter.scheduler.tables import dag_errors, dag_versions, dags, runs
 from shunter.sdk.errors import ShunterError
 
 TAKEN = "is taken by"
-_MAX_TEXT = 2000
 
 
 @dataclass
@@ -103,7 +102,7 @@ class DagStore:
             "file": file,
             "state": ACTIVE,
             "version": digest,
-            "description": plan.description and _storable(plan.description),
+            "description": plan.description and storable(plan.description),
             "task_count": len(plan.tasks),
             "max_active_runs": plan.max_active_runs,
             "timetable": msgspec.json.encode(plan.timetable).decode(),
@@ -151,11 +150,7 @@ def _replace_errors(
     connection: sql.Connection, bundle: Bundle, file: str, problems: list[tuple[int | None, str]]
 ) -> list[DagError]:
     connection.execute(dag_errors.delete().where(dag_errors.c.bundle == bundle.name, dag_errors.c.file == file))
-    errors = [DagError(bundle.name, bundle.team, file, line, _storable(text), time.time()) for line, text in problems]
+    errors = [DagError(bundle.name, bundle.team, file, line, storable(text), time.time()) for line, text in problems]
     if errors:
         connection.execute(dag_errors.insert(), [asdict(error) for error in errors])
     return errors
-
-
-def _storable(text: str) -> str:
-    return text[:_MAX_TEXT].replace("\0", "\\x00").encode(errors="backslashreplace").decode()

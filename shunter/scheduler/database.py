@@ -26,6 +26,7 @@ _CLOCKS = {
 #: Every table. The two modules share it.
 metadata = api_tables.users.metadata
 _SCHEMA_LOCK = 0x5348554E
+_MAX_TEXT = 2000
 _versions = sql.Table(tables.VERSION_TABLE, sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
 
 
@@ -171,6 +172,11 @@ def _tune_sqlite(connection: Any, _: object) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA cache_size = -32768")
     connection.execute("PRAGMA journal_size_limit = 67108864")
+
+
+def storable(text: str) -> str:
+    """A message in a form that any database takes."""
+    return text[:_MAX_TEXT].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def in_batches(items: Iterable[T], size: int = 900) -> Iterator[Sequence[T]]:

@@ -91,6 +91,8 @@ def delete_run(database: Database, run: int) -> None:
 def expired_runs(database: Database, team: str | None, retention: float) -> list[int]:
     ownerless_for = database.now - runs.c.lease_until
     expired = (ownerless_for > retention) | ((runs.c.state == states.LOADING) & (ownerless_for > _ABANDONED_LOAD))
+    # A Dag's run that has not ended is waiting for a scheduler, however long that takes.
+    expired &= runs.c.dag_id.is_(None) | runs.c.state.not_in((states.QUEUED, states.RUNNING))
     with database.read() as connection:
         return list(connection.scalars(sql.select(runs.c.id).where(runs.c.team.is_not_distinct_from(team), expired)))
 

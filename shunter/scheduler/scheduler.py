@@ -18,7 +18,16 @@ from shunter.scheduler.database import DatabaseError
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.live import Finished, Run
 from shunter.scheduler.loop import Loop
-from shunter.scheduler.ownership import Lease, Owned, describe_owner, is_dead, let_go, take_over, this_process
+from shunter.scheduler.ownership import (
+    LEASE_SECONDS,
+    Lease,
+    Owned,
+    describe_owner,
+    is_dead,
+    let_go,
+    take_over,
+    this_process,
+)
 from shunter.scheduler.runs import destinations
 from shunter.scheduler.tables import dags, runs, tasks
 from shunter.scheduler.timetable import decode_timetable
@@ -51,11 +60,12 @@ _DRIVEN = (runs.c.state == states.RUNNING) & runs.c.dag_id.is_not(None)
 class Scheduler:
     def __init__(self, installation: Installation) -> None:
         self._database, self._executors = installation.database, installation.executors
-        self._listeners = installation.listeners
+        self._settings, self._listeners = installation.settings, installation.listeners
         self._loop = Loop(installation.settings, self._database, self._executors, self)
         self._loop.on_move = installation.tell_listeners
         self.presence = Presence(self._database, SCHEDULER)
         self._next_poll = self._next_owner_check = 0.0
+        self._last_answer, self._trust_leases_at = time.monotonic(), 0.0
         self._refused: dict[int, float] = {}
         self._orphaned = _DRIVEN & (runs.c.owner.is_(None) | (runs.c.lease_until < self._database.now))
         self._anything_to_do = sql.select(
@@ -76,12 +86,17 @@ class Scheduler:
     def _poll(self) -> None:
         with self._database.read() as connection:
             due, startable, orphaned = connection.execute(self._anything_to_do, {"now": time.time()}).one()
+        if time.monotonic() > self._last_answer + LEASE_SECONDS / 3:
+            # The database may have been away for everyone, so owners get time to renew.
+            self._trust_leases_at = time.monotonic() + LEASE_SECONDS / 2
+        self._last_answer = time.monotonic()
         if due:
             self._for_each(sql.select(dags.c.dag_id).where(_DUE).order_by(dags.c.next_run), self._queue_scheduled)
         if due or startable:
             self._for_each(sql.select(dags.c.dag_id).where(_STARTABLE), self._start_queued)
         if due or startable or orphaned:
-            self._for_each(sql.select(runs.c.id).where(self._orphaned).order_by(runs.c.id), self._adopt)
+            free = self._orphaned if time.monotonic() > self._trust_leases_at else _DRIVEN & runs.c.owner.is_(None)
+            self._for_each(sql.select(runs.c.id).where(free).order_by(runs.c.id), self._adopt)
         if time.monotonic() >= self._next_owner_check:
             self._next_owner_check = time.monotonic() + _OWNER_CHECK
             self._for_each(
@@ -146,6 +161,7 @@ class Scheduler:
                 let_go(connection, [lease])  # Another scheduler has seen it through meanwhile.
                 return
         try:
+            self._settings.for_team(lease.team).validate()
             for entry, queue in destinations(self._database, self._executors, run, failed_too=False):
                 self._executors.instance(entry).slots(queue)
         except DatabaseError:

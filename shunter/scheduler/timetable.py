@@ -1,7 +1,8 @@
 """When a Dag runs. Times are seconds since 1970."""
 
 import math
-from datetime import datetime
+import time
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -54,6 +55,10 @@ class Timetable(msgspec.Struct, frozen=True, omit_defaults=True):
                 ) from None
         elif isinstance(self.schedule, int | float) and self.schedule < 1:
             raise ShunterError(f"expected at least a second between runs, found {self.schedule:g} s.")
+        try:
+            datetime.fromtimestamp(self.first(time.time(), None) or 0, UTC)
+        except (OverflowError, ValueError, OSError):
+            raise ShunterError("its first run would be after the year 9999. Correct start_date or schedule.") from None
 
     def first(self, now: float, last: float | None) -> float | None:
         """The next run of a Dag that is new or has a new timetable. `last` is its latest scheduled run."""

@@ -36,6 +36,8 @@ class Host:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._sending, self._importing = threading.Lock(), threading.Lock()
         self._classes: dict[str, Any] = {}
+        #: The trigger whose class is being imported, and since when.
+        self._loading: tuple[str, float] | None = None
         if root:
             use_bundle(root)
 
@@ -68,7 +70,7 @@ class Host:
         try:
             # An import may take seconds, which the other triggers must not feel.
             kind = self._classes.get(wait["trigger"]) or await asyncio.to_thread(
-                self._load, wait["trigger"], wait["file"]
+                self._load, key, wait["trigger"], wait["file"]
             )
             event = await _first_event(kind(**wait["arguments"]))
             check_json(event, "its event")
@@ -85,14 +87,21 @@ class Host:
         if self._running.get(key) is asyncio.current_task():
             del self._running[key]
 
-    def _load(self, name: str, file: str | None) -> Any:
+    def _load(self, key: str, name: str, file: str | None) -> Any:
         with self._importing:
-            if name not in self._classes:
-                if file and module_name(file) not in sys.modules:
-                    import_dag_file(self._root, file)
-                named = self._root and not file and _load_plugins(self._plugins).find_type("trigger_types", name)
-                self._classes[name] = named or resolve_name(name)
-            return self._classes[name]
+            self._loading = key, time.monotonic()
+            try:
+                if name not in self._classes:
+                    self._classes[name] = self._import(name, file)
+                return self._classes[name]
+            finally:
+                self._loading = None
+
+    def _import(self, name: str, file: str | None) -> Any:
+        if file and module_name(file) not in sys.modules:
+            import_dag_file(self._root, file)
+        named = self._root and not file and _load_plugins(self._plugins).find_type("trigger_types", name)
+        return named or resolve_name(name)
 
     def _watch(self) -> None:
         """Name the trigger that keeps the loop to itself. The triggerer also learns that this process is alive."""
@@ -105,6 +114,8 @@ class Host:
                     suspect, since = current, time.monotonic() - _SAMPLE
                 elif suspect and (blocked := time.monotonic() - since) >= _BLOCKS_AFTER:
                     self._say("blocks", suspect.get_name(), blocked)
+            if self._root and (loading := self._loading):
+                self._say("imports", loading[0], time.monotonic() - loading[1])
             self._say("alive")
             time.sleep(2 * _SAMPLE)
 

@@ -25,6 +25,7 @@ from shunter.broker_config.options.dags import BLOCK_TIMEOUT
 from shunter.broker_config.settings import Settings
 from shunter.bundles import load_bundles
 from shunter.plugins import plugins_folder
+from shunter.scheduler.database import storable
 from shunter.sdk.errors import ShunterError
 from shunter.sdk.outcome import Wait
 from shunter.worker.environment import task_environment
@@ -41,8 +42,8 @@ class Code(NamedTuple):
 
     bundle: str
     version: str | None
-    #: Tells edits apart where the bundle has no versions.
-    edition: str
+    #: Where the bundle has no versions, it keeps the edits of one Dag file apart.
+    edition: int
 
 
 @dataclass(slots=True)
@@ -125,6 +126,8 @@ class TriggerHosts:
                 self._on_death(host, detail)
             elif key in host.keys and verb == "blocks":
                 self._on_block(host, self.triggers[key], detail)
+            elif verb == "imports":
+                self._on_slow_import(host, key, detail)
             elif key in host.keys:
                 self._end(
                     self.triggers[key], *((msgspec.json.encode(detail), None) if verb == "fired" else (None, detail))
@@ -142,7 +145,7 @@ class TriggerHosts:
     def _end(self, trigger: Trigger, event: bytes | None, problem: str | None) -> None:
         if problem:
             log.error("%s %s", trigger.label, problem)
-            problem = f"its trigger {trigger.wait.class_name} {problem}".replace("\0", "\\x00")
+            problem = storable(f"its trigger {trigger.wait.class_name} {problem}")
         self.stop(trigger.key)
         self.endings.append(Ending(trigger.key, event, problem))
 
@@ -155,6 +158,15 @@ class TriggerHosts:
             self._restart(host)
         elif host.place[0] and any(self.triggers[key].wait.trigger != trigger.wait.trigger for key in host.keys):
             self._apart.add((trigger.code, trigger.wait.trigger))
+            self._restart(host)
+
+    def _on_slow_import(self, host: _Host, key: str, seconds: float) -> None:
+        """Other imports wait for it, even once its own trigger has been stopped."""
+        if seconds >= self._block_timeout:
+            if key in host.keys:
+                trigger = self.triggers[key]
+                self._apart.add((trigger.code, trigger.wait.trigger))
+                self._end(trigger, None, f"took more than {self._block_timeout:g} s to import")
             self._restart(host)
 
     def _on_death(self, host: _Host, how: str) -> None:

@@ -1,6 +1,7 @@
 """The triggerer: it takes the triggers of its team and queues, and stores their events for the scheduler."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -53,6 +54,8 @@ class Triggerer:
         self.presence = Presence(self._database, TRIGGERER, team if teams_are_on else ANY_TEAM, queues)
         self._ours = _OPEN & (waits.c.triggerer == self.presence.id)
         self._next_review = self._next_claim = 0.0
+        #: For each bundle and file, a number for each Dag version seen. Files with the same number share a process.
+        self._editions: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
 
     def turn(self) -> None:
         self._waker.wait(self._next_claim - time.monotonic())
@@ -109,10 +112,9 @@ class Triggerer:
     def _start(self, rows: Sequence[Record]) -> None:
         for row in rows:
             if _key(row) not in self._hosts.triggers:
-                wait, code = (
-                    decode_wait(row.spec),
-                    Code(row.bundle, row.bundle_version, row.bundle_version or row.dag_version),
-                )
+                wait = decode_wait(row.spec)
+                editions = self._editions[row.bundle, wait.file] if wait.file and not row.bundle_version else {}
+                code = Code(row.bundle, row.bundle_version, editions.setdefault(row.dag_version, len(editions)))
                 label = f"the trigger {wait.class_name} of task {row.name} in run {row.run_id}"
                 self._hosts.start(Trigger(_key(row), wait, code, label))
 

@@ -34,7 +34,12 @@ def parse(root: str, file: str, report: str) -> None:
 
     os._exit = leave_noted
     opened: set[str] = set()
-    sys.addaudithook(lambda event, args: opened.add(str(args[0])) if event == "open" else None)
+
+    def note_reads(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR):
+            opened.add(str(args[0]))
+
+    sys.addaudithook(note_reads)
     found: dict[str, Any] = {}
     line = None
     try:

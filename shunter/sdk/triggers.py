@@ -118,7 +118,7 @@ def ask(
     """As `defer`, with a person's answer as the event. After `timeout` it is `default`, or else the task fails."""
     choices = None if options is None else list(options)
     if isinstance(options, str) or not all(
-        isinstance(text, str) for text in (question, default or "", *(choices or ()))
+        isinstance(text, str) for text in (question, "" if default is None else default, *(choices or ()))
     ):
         raise ShunterError("expected text for the question and the default, and a list of texts for the options.")
     if choices and default is not None and default not in choices:

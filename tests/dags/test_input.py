@@ -18,13 +18,13 @@ def test_questions_need_no_slot_and_no_triggerer_and_outlast_the_scheduler(dags)
             ask("Anyone?", default=default, timeout=0.1)
 
         with DAG("asks"):
-            approve(), name(), late("nobody"), late(None)
+            approve(), name(), late("nobody"), late(None), late(False)
         """,
     )
     dags.site.set("core", parallelism=1)
     _, scheduler = dags.serve()
     run = dags.trigger("asks")
-    dags.wait_for_state("failed")
+    dags.wait_for_state("failed", 2)
     dags.wait_for_state("awaiting_input", 2)
     scheduler.kill()
     asked = [(each["task"], each["question"], each["options"]) for each in dags.listing("questions")]
@@ -43,3 +43,4 @@ def test_questions_need_no_slot_and_no_triggerer_and_outlast_the_scheduler(dags)
     assert [results[name]["result"] for name in ("approve", "name", "late")] == [["yes", 7], "$(é)", "nobody"]
     assert results["name"]["reason"].startswith("answered by ")
     assert results["late__1"]["reason"] == "timed out after waiting 0.1 s for an answer"
+    assert "expected text for the question and the default" in results["late__2"]["reason"]

@@ -18,6 +18,7 @@ BAD = {
     "cron.py": ("DAG('cron', schedule='61 * * * *')", 2, "five cron fields"),
     "zone.py": ("DAG('zone', timezone='Mars/Base')", 2, "Europe/Paris"),
     "catchup.py": ("DAG('catchup', schedule='@daily', catchup=True)", 2, "needs a start_date"),
+    "far.py": ("DAG('far', schedule='@daily', start_date=datetime.max)", 2, "after the year 9999"),
     "option.py": ("task(retrys=1)", 2, "'retries'"),
     "cycle.py": (TASK + "with DAG('cycle'):\n first = work(); first >> work() >> first", 4, "cycle"),
     "arguments.py": (TASK + "with DAG('arguments'):\n work(other=1)", 5, "do not fit"),
@@ -52,7 +53,7 @@ def test_only_what_has_changed_is_parsed_again(dags):
 
     (dags.folder / "size.py").write_text("COUNT = 1")
     path = dags.define("grows", "from size import COUNT\nfor _ in range(COUNT): note()")
-    still = dags.define("still", "note()")
+    still = dags.define("still", "note(); print(1, file=open(__file__ + '.log', 'a'), flush=True)")
     (processor,) = dags.start("dag-processor")
     dags.wait_for_dags("grows", "still")
     with dags.database() as database:

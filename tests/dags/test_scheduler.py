@@ -49,6 +49,18 @@ def test_a_paused_dag_runs_only_when_triggered(dags):
     assert scheduled() == 1
 
 
+def test_a_run_that_cannot_be_driven_fails_alone_and_one_that_waits_is_kept(dags):
+    dags.define("serial", "note()", "max_active_runs=1")
+    dags.start("dag-processor")
+    runs = [dags.queue("serial") for _ in range(3)]
+    dags.query(f"UPDATE shunter_runs SET team = 'gone' WHERE id = {runs[0]}")
+    dags.query("UPDATE shunter_runs SET lease_until = 0")
+    dags.start("scheduler")
+    dags.wait_for_runs(2)
+    ((reason,),) = dags.query("SELECT reason FROM shunter_tasks WHERE state = 'failed'")
+    assert "multi_team" in reason
+
+
 def test_a_small_dag_does_not_wait_for_a_large_one(dags, ledger):
     dags.define("large", "note.expand(item=range(5000))")
     dags.define("small", "@task\ndef step(): pass\nstep() >> step()")

@@ -85,7 +85,8 @@ def test_timers_fire_once_and_on_time_beside_bad_triggers(dags):
 
         class Raises(BaseTrigger):
             async def run(self):
-                yield 1 / 0
+                raise OSError(os.fsdecode(b"\\xff"))
+                yield
 
         class Exits(BaseTrigger):
             async def run(self):
@@ -112,8 +113,10 @@ def test_timers_fire_once_and_on_time_beside_bad_triggers(dags):
 
         with DAG("exits"):
             own("Exits")
+            task(lambda: defer(NamedTrigger("hangs.Trigger")), task_id="hangs")()
         """,
     )
+    (dags.folder / "hangs.py").write_text("import time; time.sleep(600)")
     dags.site.set("core", parallelism=4)
     *_, triggerer = dags.serve("triggerer")
     run = dags.queue("mixed")
@@ -125,15 +128,41 @@ def test_timers_fire_once_and_on_time_beside_bad_triggers(dags):
     # They have not waited for it.
     assert dags.query("SELECT name FROM shunter_tasks WHERE state = 'deferred'") == [("Blocks",)]
     triggerer.wait_for(f"the trigger Blocks of task Blocks in run {run} blocks the event loop")
-    triggerer.wait_for(f"the trigger Raises of task Raises in run {run} raised ZeroDivisionError")
+    triggerer.wait_for(f"the trigger Raises of task Raises in run {run} raised OSError")
 
     triggerer.kill()
     dags.start("triggerer", env={"AIRFLOW__TRIGGERER__BLOCK_TIMEOUT": "1"})
     assert "each time its process exited with code 3" in dags.run("exits", status=1)["own"]["reason"]
     dags.wait_for_runs(2, "failed")
     reasons = dict(dags.query("SELECT name, reason FROM shunter_tasks WHERE state = 'failed'"))
+    assert reasons["hangs"] == "its trigger Trigger took more than 1 s to import"
     assert reasons["Blocks"] == "its trigger Blocks blocked for 1 s without an await"
-    assert reasons["Raises"].endswith("division by zero (mixed.py, line 9)")
+    assert reasons["Raises"].endswith("OSError: \\udcff (mixed.py, line 9)")
+
+
+def test_dag_files_share_a_process_until_one_is_edited(dags, ledger):
+    def start(name, word):
+        body = f"""
+            class Says(BaseTrigger):
+                async def run(self):
+                    print("began", flush=True)
+                    async for _ in FileTrigger("gate", 0.1).run():
+                        yield {word!r}
+
+            task(lambda: defer(Says()), task_id="say")()
+        """
+        parses = processor.stderr().count("parsed")
+        dags.define(name, body)
+        wait_until(lambda: processor.stderr().count("parsed") > parses, "the file to be parsed")
+        run = dags.queue(name)
+        wait_until(lambda: triggerer.stdout().count("began") == run, "its trigger to begin")
+        return len(triggerer.descendants())
+
+    processor, _, triggerer = dags.serve("triggerer")
+    assert [start("one", "old"), start("two", "other"), start("one", "new")] == [1, 1, 2]
+    ledger.open_gate()
+    dags.wait_for_runs(3)
+    assert dags.query("SELECT event FROM shunter_waits ORDER BY run_id") == [(b'"old"',), (b'"other"',), (b'"new"',)]
 
 
 def test_the_triggers_of_a_dead_triggerer_move_to_another(dags, ledger):

@@ -1,9 +1,11 @@
 """Several schedulers on one database server."""
 
 import json
+import time
 
 import pytest
 
+from shunter.scheduler.ownership import LEASE_SECONDS
 from tests.harness import wait_until
 from tests.harness.processes import is_alive
 
@@ -63,6 +65,28 @@ def test_one_that_was_frozen_past_its_lease_gives_way(dags, celery_worker, ledge
     ledger.open_gate()
     run.finish()
     other.wait_for("has ended: success")
+    assert ledger.starts == {"hold": 1, "note": 1}
+
+
+@on_postgresql
+def test_after_a_gap_for_all_an_owner_gets_time_to_renew(dags, ledger):
+    dags.define("held", "hold()")
+    dags.define("witness", "note()")
+    _, *schedulers = dags.serve("scheduler")
+    dags.wait_for_dags("witness")
+    dags.queue("held")
+    dags.wait_for_state("running")
+    owner, other = owner_first(dags, schedulers)
+    for each in schedulers:
+        each.freeze()
+    time.sleep(LEASE_SECONDS / 3)
+    dags.query("UPDATE shunter_runs SET lease_until = 0")
+    dags.queue("witness")
+    other.thaw()
+    dags.wait_for_runs(1)
+    owner.thaw()
+    ledger.open_gate()
+    dags.wait_for_runs(2)
     assert ledger.starts == {"hold": 1, "note": 1}
 
 
