@@ -123,8 +123,10 @@ class Engine:
         """Until it has drained."""
         while not self._finished():
             try:
-                if time.monotonic() >= self._next_exchange:
+                if (began := time.monotonic()) >= self._next_exchange:
                     self._talk()
+                    if time.monotonic() > began + self._broker.lease:
+                        self._talk()  # It was frozen. What it has just claimed may be another's, and must not start.
                 self._runner.flush()
                 self._wait()
             except BrokerError as error:
@@ -324,9 +326,10 @@ class Engine:
         self._next_exchange = time.monotonic() + (_RECONNECT_PAUSE if self.problem else 0)
         if self.problem is None:
             logger.warning("%s Tasks run on while this worker reconnects.", f"{error}".rstrip(".") + ".")
+        else:
+            self._runner.flush()
         self.problem = str(error)
         self.on_heartbeat()
-        self._runner.flush()
         self._wait()
 
     def _leave(self) -> None:

@@ -300,3 +300,17 @@ def test_a_worker_does_not_start_in_a_directory_that_tasks_cannot_enter(site, br
     worker = site.worker(wrapper=["sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh"], wait=False)
     assert worker.wait() == 2
     assert "cannot be entered" in worker.stderr()
+
+
+def test_a_worker_that_froze_as_it_claimed_starts_nothing_that_it_has_lost(site, short_lease, proxy, ledger):
+    frozen = site.worker(name="frozen", env=proxy.env)
+    proxy.before_reply(b"shunter.run", frozen.freeze)
+    run = site.start_run([ledger.command()] * 4)
+    wait_until(lambda: psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED, "it to claim")
+    site.worker(name="other")
+    assert {row["worker"] for row in run.finish().values()} == {"other@test"}
+    frozen.thaw()
+    frozen.wait_for("no longer this worker's")
+    frozen.kill("SIGTERM")
+    assert frozen.wait() == 0
+    assert list(ledger.starts.values()) == [1] * 4

@@ -26,7 +26,7 @@ class Proxy:
         #: While set, nothing passes either way, and nothing is closed.
         self.cut = False
         self.replies_lost = 0
-        self._lose_reply_to = self._cut_at = None
+        self._lose_reply_to = self._cut_at = self._before_reply = None
         self._connections = set()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", self.port))
@@ -49,6 +49,10 @@ class Proxy:
         """Be cut at the first request that holds these bytes. If it is `delivered`, only the replies to it stop."""
         self._cut_at = request, delivered
 
+    def before_reply(self, reply, action):
+        """Once: call `action` just before passing on a reply that holds these bytes."""
+        self._before_reply = reply, action
+
     async def _serve(self, reader, writer):
         connection = _Connection()
         connection.writers.append(writer)
@@ -64,6 +68,9 @@ class Proxy:
 
     async def _pass(self, connection, reader, writer, is_request):
         while data := await reader.read(1 << 16):
+            if self._before_reply and not is_request and self._before_reply[0] in data:
+                (_, action), self._before_reply = self._before_reply, None
+                action()
             if self._cut_at and is_request and self._cut_at[0] in data:
                 # A request may come in several pieces, so only the replies stop.
                 connection.deaf, self.cut = self._cut_at[1], not self._cut_at[1]
