@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 from uuid import uuid4
 
+from airflow import settings
 from airflow.configuration import conf
 from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import DAG
@@ -18,6 +19,8 @@ from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.supervisor import WatchedSubprocess
 from airflow.sdk.log import configure_logging
 from pydantic import JsonValue, TypeAdapter
+
+from shunter.airflow.huge_pages import use_huge_pages
 
 _MODULES = (
     "airflow.dag_processing.bundles.local",
@@ -42,9 +45,12 @@ def preload() -> None:
             import_module(module)
     with suppress(OSError):  # Each workload then fails with the reason.
         client.Client._get_ssl_context_cached(client.API_SSL_CA_FILE_PATH, client.API_SSL_CERT_PATH)
+    # Airflow rebuilds these engines' pools after every fork. They are empty here, and sessions keep their own engine.
+    settings.engine = settings.async_engine = None
     _share_validators()
     _reap_promptly()
     _rehearse()
+    use_huge_pages()
 
 
 def _share_validators() -> None:

@@ -105,6 +105,8 @@ def measure_workers(stack):
             yield Figure(
                 f"{measure}, {name} results", unit, [getattr(ours[name], field)], "stock at best", [best], target
             )
+    # A slot that is left held is freed only by the next heartbeat, 5 s on.
+    yield Figure("No slot stays held", "s", [max(each.longest_hold for each in ours.values())], target=2.5)
 
 
 def measure_publishing(stack):
