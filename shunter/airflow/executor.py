@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID, uuid4
 
+from airflow.configuration import conf
 from airflow.executors.workloads import ExecuteCallback, ExecuteTask
 
 from shunter.airflow.compat import VersionedExecutor
@@ -21,10 +22,14 @@ from shunter.executor.celery import CeleryExecutor as Engine
 from shunter.sdk import Attempt, Outcome, ShunterError
 from shunter.sdk.task import MAX_PRIORITY, check_queue
 
-#: Marks the ids that the scheduler did not assign. It leaves those on a task when it queues it again.
+#: Marks the ids that the scheduler did not assign, and must be told of.
 _OWN_ID = "shunter-"
 #: How often the database is asked about tasks that no worker of ours has started.
 _REVIEW_INTERVAL = 10.0
+#: A task that never started is safe to send again, whatever max_redeliveries says.
+_MIN_RESENDS = 3
+#: For one that the broker does not have. It has either lost its data, or refuses the queue for good.
+_MAX_REPUBLISHES = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -55,8 +60,10 @@ class CeleryExecutor(VersionedExecutor):
         #: Those that no worker of ours has started, and those that only Airflow's database can still speak for.
         self._unstarted: set[Flight] = set()
         self._doubts: dict[Flight, Doubt] = {}
-        self._resent: Counter[UUID | None] = Counter()
+        self._resent: Counter[Any] = Counter()
         self._default_queue, self._max_resends = "", 0
+        # Among several executors, the scheduler leaves some tasks the id of an earlier attempt.
+        self._ids_are_fresh = not {",", ";"} & set(conf.get("core", "executor"))
         self._next_poll = self._next_review = 0.0
 
     def start(self) -> None:
@@ -64,7 +71,7 @@ class CeleryExecutor(VersionedExecutor):
             scope = read_scope(self.team_name)
             settings = scope.settings()
             self._default_queue = settings.get(core.DEFAULT_QUEUE)
-            self._max_resends = settings.get(celery.MAX_REDELIVERIES)
+            self._max_resends = max(_MIN_RESENDS, settings.get(celery.MAX_REDELIVERIES))
             self._records = Records(settings)
             self._engine = Engine(settings, WorkloadKind())
             for remark in scope.remarks:
@@ -95,7 +102,7 @@ class CeleryExecutor(VersionedExecutor):
             ti_id, attempt_id, priority, queue = ti.id, ti.external_executor_id, ti.priority_weight, ti.queue
         else:
             queue = workload.callback.data.get("queue") if isinstance(workload, ExecuteCallback) else workload.queue
-        if not attempt_id or attempt_id.startswith(_OWN_ID):
+        if not (attempt_id and self._ids_are_fresh):
             attempt_id = f"{_OWN_ID}{uuid4()}"
         queue = queue or self._default_queue
         attempt = attempt_of(attempt_id, workload.model_dump_json(), queue, priority)
@@ -134,7 +141,7 @@ class CeleryExecutor(VersionedExecutor):
     def _let_go(self, flight: Flight) -> None:
         self._dismiss(flight)
         self._drop(flight)
-        del self._resent[flight.ti_id]
+        del self._resent[flight.key]
 
     def _dismiss(self, flight: Flight) -> None:
         """The broker will never hear of the end of one that a stock worker took."""
@@ -194,10 +201,11 @@ class CeleryExecutor(VersionedExecutor):
             self._doubts[flight] = Doubt(sign, outcome.reason.removesuffix(", and it is not sent again"))
         elif unknown and flight.on_stock_worker:
             self._unstarted.add(flight)  # Its record will tell.
-        elif unknown and self._hand_over([flight], adopt=False) == []:
+        elif unknown and self._resent[flight.key] < _MAX_REPUBLISHES and not self._hand_over([flight], adopt=False):
+            self._resent[flight.key] += 1
             self.log.warning("%s is sent again: %s", flight.key, outcome.reason)
         elif declined:
-            self._drop(flight)
+            self._let_go(flight)
         else:
             self._fail(flight, outcome.reason)
 
@@ -221,6 +229,7 @@ class CeleryExecutor(VersionedExecutor):
             # A stock worker may write its records somewhere else, and a task may be marked done while it waits.
             self._next_review = now + _REVIEW_INTERVAL
             flights += [each for each in self._unstarted if each.ti_id and now > each.sent_at + _REVIEW_INTERVAL]
+            self._give_up_on_stuck_callbacks(now)
         if not flights:
             return
         with open_ledger() as ledger:
@@ -228,6 +237,14 @@ class CeleryExecutor(VersionedExecutor):
             for flight in flights:
                 if not any(flight.key in waiting for waiting in self.unsent()):
                     self._obey(flight, rows.get(str(flight.ti_id)), ledger)
+
+    def _give_up_on_stuck_callbacks(self, now: float) -> None:
+        """Airflow does this only for tasks."""
+        limit = conf.getfloat("scheduler", "task_queued_timeout")
+        for flight in list(self._unstarted):
+            if not (flight.ti_id or flight.on_stock_worker) and now > flight.sent_at + limit:
+                self.log.error("%s failed: no worker started it within %g s", flight.key, limit)
+                self.fail(flight.key, f"no worker started it within {limit:g} s")
 
     def _obey(self, flight: Flight, row: Any, ledger: Ledger) -> None:
         doubt = self._doubts.get(flight)
@@ -246,12 +263,11 @@ class CeleryExecutor(VersionedExecutor):
 
     def _send_again(self, flight: Flight, doubt: Doubt, ledger: Ledger) -> None:
         assert flight.ti_id is not None
-        if self._resent[flight.ti_id] >= self._max_resends and doubt.sign is not Sign.UNKNOWN:
-            sent = self._resent[flight.ti_id] + 1
-            self._fail(flight, f"it was sent {sent} time(s) and never started: {doubt.reason}")
+        resent = self._resent[flight.key]
+        if resent >= (_MAX_REPUBLISHES if doubt.sign is Sign.UNKNOWN else self._max_resends):
+            self._fail(flight, f"it was sent {resent + 1} time(s) and never started: {doubt.reason}")
         elif ledger.schedule_again(flight.ti_id):
-            if doubt.sign is not Sign.UNKNOWN:
-                self._resent[flight.ti_id] += 1
+            self._resent[flight.key] += 1
             self._note(flight, "sent again", f"It had not started: {doubt.reason}")
             self._drop(flight)
 
