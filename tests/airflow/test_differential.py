@@ -22,7 +22,7 @@ CHOICES = (None, "LocalExecutor", "CeleryExecutor", "near", "far", "absent", LOC
 TASKS = list(itertools.product((None, *sorted(TEAMS)), CHOICES))
 
 
-def routes_of_airflow():
+def routes_of_airflow(teams_first=False):
     """For each team and each `executor` of a task: the team and class of the executor that runs it."""
     from airflow.exceptions import AirflowConfigException
     from airflow.jobs.scheduler_job_runner import SchedulerJobRunner
@@ -39,6 +39,8 @@ def routes_of_airflow():
         return REFUSED
     executors = [SimpleNamespace(name=name, team_name=name.team_name) for name in names]
     scheduler = Mock(_multi_team=True, executors=executors, executor=executors[0])
+    if teams_first:
+        executors.sort(key=lambda executor: executor.team_name is None)
 
     def route(team, choice):
         found = SchedulerJobRunner._try_to_load_executor(scheduler, Mock(get_executor_name=lambda: choice), None, team)
@@ -65,9 +67,11 @@ def routes_of_ours():
 
 @pytest.fixture
 def routes(configure):
+    from shunter.airflow.compat import SINCE_3_4
+
     def both(line, multi_team=True):
         configure(variables=setting("core", executor=line, multi_team=multi_team))
-        return routes_of_airflow(), routes_of_ours()
+        return routes_of_airflow(teams_first=not SINCE_3_4), routes_of_ours()
 
     return both
 
@@ -86,6 +90,15 @@ def test_executor_lines_are_refused_alike_or_send_every_task_to_the_same_executo
     verdicts = {line: routes(line) for line in plain_lines()}
     assert [line for line, (airflows, ours) in verdicts.items() if airflows != ours] == []
     assert sum(ours != REFUSED for _, ours in verdicts.values()) == 52
+
+
+def test_a_name_that_a_team_shares_with_a_global_executor_means_the_global_one_only_in_airflow_3_3(configure):
+    from shunter.airflow.compat import SINCE_3_4
+
+    line, task = "CeleryExecutor;red=CeleryExecutor", ("red", "CeleryExecutor")
+    configure(variables=setting("core", executor=line, multi_team=True))
+    assert (routes_of_airflow()[task][0], routes_of_ours()[task][0]) == ("red" if SINCE_3_4 else None, "red")
+    assert f"`{line}`" in MANUAL
 
 
 @pytest.mark.parametrize(
