@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import gc
 import os
 import re
 import resource
@@ -10,11 +11,13 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import NamedTuple, NoReturn
 
 from shunter.sdk.call import run_call
 from shunter.sdk.channel import CHANNEL_FD
 from shunter.sdk.errors import quote
+from shunter.sdk.task import DAG_CALL
 from shunter.worker import system
 from shunter.worker.protocol import Start
 
@@ -133,6 +136,9 @@ def allow_more_descriptors() -> bool:
 
 
 def _fork(order: Start, fds: list[int]) -> int:
+    if order.call == DAG_CALL and (runtime := DAG_CALL.partition(":")[0]) not in sys.modules:
+        import_module(runtime)  # Once for all Dags' tasks, and never on a worker that gets none.
+        gc.freeze()
     # A stop that comes before the child has its own handlers must wait for them, not vanish into ours.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
     try:
