@@ -77,6 +77,10 @@ class Executor(ABC):
         """These have a new owner, who will adopt them. Those that it cannot reach from there must be stopped."""
         self.cancel(attempts)
 
+    def lost_for_good(self, attempt: Attempt, restarts: int) -> Outcome | None:
+        """Asked before a started attempt is adopted. An outcome ends it instead: it may be what kills its owners."""
+        return None
+
     def slots(self, queue: str) -> int:
         """How many of this queue's attempts can run at once, as far as is known."""
         return 0

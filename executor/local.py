@@ -19,6 +19,11 @@ from shunter.worker.shipment import Shipment
 _OUTPUT_POLL = 0.05
 
 
+def _lost(attempt: Attempt) -> Outcome:
+    reason = "worker_lost: the process that ran it died, and it is not run again"
+    return Outcome(attempt.id, "failed", "worker_lost", reason)
+
+
 class LocalExecutor(Executor):
     supports_multi_team = True
 
@@ -48,6 +53,9 @@ class LocalExecutor(Executor):
 
     def adopt(self, attempts: Sequence[Attempt], started: Mapping[str, int]) -> None:
         self._soon(partial(self._adopt, list(attempts), started))
+
+    def lost_for_good(self, attempt: Attempt, restarts: int) -> Outcome | None:
+        return _lost(attempt) if restarts >= self._max_redeliveries else None
 
     def slots(self, queue: str) -> int:
         return self._parallelism
@@ -90,8 +98,7 @@ class LocalExecutor(Executor):
         orphans = [each for each in attempts if each.id not in self._jobs and each.id not in self._waiting]
         if self._max_redeliveries:
             return self._enqueue(orphans)
-        reason = "worker_lost: the process that ran it died, and it is not run again"
-        return self.report(Report(ended=[Outcome(each.id, "failed", "worker_lost", reason) for each in orphans]))
+        return self.report(Report(ended=[*map(_lost, orphans)]))
 
     def _cancel(self, attempts: Sequence[Attempt]) -> None:
         unstarted = [attempt for attempt in attempts if self._waiting.pop(attempt.id, None)]

@@ -95,6 +95,7 @@ class Flight:
     ends: dict[tuple[int, Stream], int] | None = field(default_factory=dict)
     #: All its output while that is short, to save reading it back.
     chunks: list[Chunk] | None = field(default_factory=list)
+    restarts: int = 0
 
 
 @dataclass(slots=True)

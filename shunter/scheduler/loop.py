@@ -237,7 +237,11 @@ class Loop:
             for run in self._to_load:
                 flights = self._load(connection, run)
                 for flight in flights if run in self._inherited else ():
-                    adopt[self._lanes.executor(flight)].append(flight.attempt)
+                    executor = self._lanes.executor(flight)
+                    if flight.delivery and (lost := executor.lost_for_good(flight.attempt, flight.restarts)):
+                        self._report.ended.append(lost)
+                        continue
+                    adopt[executor].append(flight.attempt)
                     if flight.delivery:
                         started[flight.attempt.id] = flight.delivery
             confirmed = self._sort_out_failed_commit(connection)
@@ -268,7 +272,8 @@ class Loop:
             attempt = run.attempt(row.seq, row.attempts, decode_task(row.spec))
             backlog = self._lanes.backlog(run, row.executor, row.queue)
             cancel = min(row.cancel, Cancel.NONE)  # A mark to cancel is read, and acted on, by the next step.
-            flights.append(Flight(attempt, backlog, row.seq, row.failures, cancel, row.delivery or 0, None, None))
+            facts = row.seq, row.failures, cancel, row.delivery or 0
+            flights.append(Flight(attempt, backlog, *facts, ends=None, chunks=None, restarts=row.restarts))
             self._lanes.add(flights[-1])
         if run.lease.dag_id:
             from shunter.scheduler.dag_step import DagStep

@@ -31,8 +31,8 @@ _SHORT_OUTPUT = 64 << 10
 _CANCEL_AT_ONCE = 5000
 _encode = msgspec.json.Encoder().encode
 _insert_attempts = Bulk.insert(attempts, "run_id", "seq", "number", "state", "ended_at", "outcome")
-_mark_queued = Bulk.update(tasks, "state", "since", "attempts", "worker", "delivery")
-_mark_running = Bulk.update(tasks, "state", "since", "worker", "delivery")
+_mark_queued = Bulk.update(tasks, "state", "since", "attempts", "worker", "delivery", "restarts")
+_mark_running = Bulk.update(tasks, "state", "since", "worker", "delivery", "restarts")
 _mark_ended = Bulk.update(tasks, "state", "since", "failures", "reason", "worker", "delivery")
 _mark_unsent = Bulk.update(tasks, "state", "since", "waiting_on", "reason")
 _count_down = Bulk.update(tasks, "waiting_on")
@@ -150,11 +150,12 @@ class Step:
         run = flight.backlog.run
         self.guard(run)
         if flight.delivery and flight.delivery != start.delivery:
+            flight.restarts += 1
             self.effects.notices.append(
                 f"task {flight.attempt.task.id} lost its worker, and has started again on {start.worker}"
             )
         flight.delivery = start.delivery
-        return states.RUNNING, self._now, start.worker, start.delivery, run.id, flight.seq
+        return states.RUNNING, self._now, start.worker, start.delivery, flight.restarts, run.id, flight.seq
 
     def _output_row(self, chunk: Chunk) -> Row | None:
         flight = self._lanes.flights.get(chunk.attempt)
@@ -358,5 +359,5 @@ class Step:
                     self._of_dags.append(flight)
                 else:
                     self.effects.submit[lane.executor].append(flight.attempt)
-                rows.append((states.QUEUED, self._now, number, None, None, run.id, ready.seq))
+                rows.append((states.QUEUED, self._now, number, None, None, 0, run.id, ready.seq))
         _mark_queued(self.connection, rows)

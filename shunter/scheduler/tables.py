@@ -104,6 +104,8 @@ tasks = Table(
     # The latest start of the latest attempt.
     Column("worker", Text),
     Column("delivery", BigInteger),
+    # How often that attempt has started again.
+    Column("restarts", Integer, nullable=False, server_default="0"),
     Column("reason", Text),
     Index("shunter_tasks_by_state", "run_id", "state", "executor", "queue", "urgency", "seq"),
     Index("shunter_tasks_by_name", "run_id", "name", unique=True),

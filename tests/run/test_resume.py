@@ -111,3 +111,15 @@ def test_stop_never_signals_the_pid_in_a_stale_file(site):
     (site.folder / "old.pid").write_text(f"{os.getpid()}\n")
     done = site.shunter("stop", "--pid", "old.pid")
     assert done.returncode == 1 and "stale" in done.stderr
+
+
+def test_a_local_task_that_keeps_dying_with_its_owner_fails(site, ledger):
+    site.set("celery", max_redeliveries=1)
+    run = site.start_run([ledger.held()])
+    for restarts in range(2):
+        recorded = f"SELECT 1 FROM shunter_tasks WHERE state = 'running' AND restarts = {restarts}"
+        ledger.wait_for_starts(restarts + 1)
+        wait_until(lambda query=recorded: site.query(query), "the start to be recorded")
+        run.kill()
+        run = site.spawn("resume", "last", "--json")
+    assert (run.finish(1)["1"]["reason"].startswith("worker_lost"), ledger.starts) == (True, {"1": 2})

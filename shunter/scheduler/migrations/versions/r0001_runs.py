@@ -41,6 +41,7 @@ def upgrade() -> None:
         required("waiting_on", Integer),
         required("attempts", Integer, server_default="0"),
         required("failures", Integer, server_default="0"),
+        required("restarts", Integer, server_default="0"),
         required("cancel", Integer, server_default="0"),
         required("since", Double),
         Column("worker", Text),
