@@ -8,8 +8,9 @@ from shunter.api.browse import RunInfo, get_run, get_task
 from shunter.api.context import Context
 from shunter.api.errors import Conflict
 from shunter.api.users import User
-from shunter.scheduler import dags, states, waits
-from shunter.scheduler.components import SCHEDULER, live_components
+from shunter.scheduler import states
+from shunter.scheduler.dags import catalog, waits
+from shunter.scheduler.dags.components import SCHEDULER, live_components
 from shunter.scheduler.operations import backlog
 from shunter.scheduler.operations.cancel import Cancelled
 from shunter.scheduler.operations.cancel import cancel as cancel_tasks
@@ -26,13 +27,13 @@ def record(user: User, deed: str, *objects: object) -> None:
 
 
 def trigger(context: Context, user: User, dag_id: str, params: dict[str, Any]) -> RunInfo:
-    run = dags.trigger_dag(context.database, dag_id, params, user.teams)
+    run = catalog.trigger_dag(context.database, dag_id, params, user.teams)
     record(user, "triggered the Dag %r: run %d", dag_id, run)
     return get_run(context.database, user, run)
 
 
-def set_paused(context: Context, user: User, dag_id: str, paused: bool) -> dags.DagInfo:
-    dag = dags.set_paused(context.database, dag_id, paused, user.teams)
+def set_paused(context: Context, user: User, dag_id: str, paused: bool) -> catalog.DagInfo:
+    dag = catalog.set_paused(context.database, dag_id, paused, user.teams)
     record(user, "%s the Dag %r", "paused" if paused else "unpaused", dag_id)
     return dag
 
@@ -49,7 +50,7 @@ def rerun(context: Context, user: User, run_id: int) -> RunInfo:
     run = get_run(context.database, user, run_id)
     if run.state not in (states.FAILED, states.CANCELLED):
         raise Conflict(f"only a run that failed or was cancelled can be run again, and run {run.id} is {run.state}.")
-    dags.rerun(context.database, run.id)
+    catalog.rerun(context.database, run.id)
     record(user, "ran again what did not succeed in run %d", run.id)
     return get_run(context.database, user, run.id)
 

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from shunter.api.users import User
 from shunter.broker_config.link import decode_outcome
 from shunter.scheduler import states
-from shunter.scheduler.dags import of_teams
+from shunter.scheduler.dags.catalog import of_teams
 from shunter.scheduler.database import Database, Record
 from shunter.scheduler.tables import attempts, runs, tasks, waits
 from shunter.sdk.errors import NotFound, quote

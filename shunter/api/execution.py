@@ -16,9 +16,9 @@ from shunter.api.tokens import ATTEMPT
 from shunter.api.vault import upsert
 from shunter.scheduler import states
 from shunter.scheduler.api_tables import xcoms
+from shunter.scheduler.dags.values import results
 from shunter.scheduler.grants import grant_for
 from shunter.scheduler.tables import attempts, runs, tasks
-from shunter.scheduler.values import results
 from shunter.sdk.channel import MAX_MESSAGE_BYTES
 from shunter.sdk.errors import NotFound, ShunterError, quote
 from shunter.sdk.execution import RETURN_VALUE

@@ -7,10 +7,10 @@ from shunter.cli.foreground import describe_counts, describe_failures
 from shunter.cli.printer import Printer
 from shunter.cli.terminal import say
 from shunter.scheduler import states
-from shunter.scheduler.components import PROCESSOR, SCHEDULER, live_components
-from shunter.scheduler.dags import trigger_dag
+from shunter.scheduler.dags.catalog import trigger_dag
+from shunter.scheduler.dags.components import PROCESSOR, SCHEDULER, live_components
+from shunter.scheduler.dags.following import Follower
 from shunter.scheduler.database import Database
-from shunter.scheduler.following import Follower
 from shunter.sdk.errors import NotFound
 
 _POLL = 0.03

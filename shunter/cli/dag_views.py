@@ -10,9 +10,9 @@ from rich.text import Text
 
 from shunter.cli.overview import print_json, show, table
 from shunter.cli.terminal import plain
-from shunter.scheduler.dags import ACTIVE, DagError, DagInfo
+from shunter.scheduler.dags.catalog import ACTIVE, DagError, DagInfo
+from shunter.scheduler.dags.waits import Question
 from shunter.scheduler.operations.wording import span
-from shunter.scheduler.waits import Question
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from shunter.scheduler.database import Database
 from shunter.scheduler.teams import list_teams
 
 if TYPE_CHECKING:
-    from shunter.scheduler.listeners import Listeners
+    from shunter.scheduler.dags.listeners import Listeners
     from shunter.scheduler.live import Run
 
 
@@ -26,7 +26,7 @@ class Installation:
     @cached_property
     def listeners(self) -> "Listeners":
         from shunter.plugins import Plugins, plugins_folder
-        from shunter.scheduler.listeners import Listeners
+        from shunter.scheduler.dags.listeners import Listeners
 
         return Listeners(Plugins(plugins_folder(self.settings)))
 

@@ -31,7 +31,7 @@ from shunter.scheduler.tables import edges, runs, tasks
 from shunter.sdk import Attempt
 
 if TYPE_CHECKING:
-    from shunter.scheduler.dag_step import DagStep
+    from shunter.scheduler.dags.step import DagStep
 
 _POLL = 0.5
 _WAIT_POLL = 0.25
@@ -276,7 +276,7 @@ class Loop:
             flights.append(Flight(attempt, backlog, *facts, ends=None, chunks=None, restarts=row.restarts))
             self._lanes.add(flights[-1])
         if run.lease.dag_id:
-            from shunter.scheduler.dag_step import DagStep
+            from shunter.scheduler.dags.step import DagStep
 
             self._dag_step = DagStep
             DagStep.load(connection, run, counts, flights)

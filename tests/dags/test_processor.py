@@ -2,7 +2,7 @@
 
 import os
 
-from shunter.scheduler.dags import get_dag, read_version
+from shunter.scheduler.dags.catalog import get_dag, read_version
 from tests.harness import wait_until
 
 TASK = "@task\ndef work(item=1): pass\n"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.scheduler.timetable import Timetable
+from shunter.scheduler.dags.timetable import Timetable
 
 PARIS = "Europe/Paris"
 

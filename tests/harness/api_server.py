@@ -13,11 +13,12 @@ from jwt.utils import base64url_encode
 
 from shunter.api import users
 from shunter.api.tokens import USER, Tokens
-from shunter.scheduler import dags, tables
-from shunter.scheduler.dag_plan import DagPlan
+from shunter.scheduler import tables
+from shunter.scheduler.dags import catalog
+from shunter.scheduler.dags.plan import DagPlan
+from shunter.scheduler.dags.timetable import Timetable
 from shunter.scheduler.database import Database
 from shunter.scheduler.grants import grant_for
-from shunter.scheduler.timetable import Timetable
 from shunter.sdk import Outcome, Task
 from shunter.sdk.outcome import Wait
 from tests.harness.site import Command
@@ -146,7 +147,7 @@ def add_dag(database, dag_id, team=None, names=("first", "second"), text="", cha
 
 def add_run(database, dag_id, first="failed", text=""):
     """A run whose first task has had one attempt and is in that state. `text` is its output, reason and question."""
-    run, now = dags.trigger_dag(database, dag_id), time.time()
+    run, now = catalog.trigger_dag(database, dag_id), time.time()
     task, ended = {"run_id": run, "seq": 1}, first == "failed"
     update(database, tables.runs, {"id": run}, state=first if ended else "running", ended_at=now if ended else None)
     update(database, tables.tasks, task, state=first, attempts=1, delivery=int(now * 1000), worker=text, reason=text)
@@ -157,7 +158,7 @@ def add_run(database, dag_id, first="failed", text=""):
         insert(database, tables.attempts, **key, state=first, ended_at=now, outcome=outcome)
     if first == "awaiting_input":
         wait = msgspec.json.encode(Wait(question=text, options=["yes", text]))
-        team = dags.get_dag(database, dag_id).team
+        team = catalog.get_dag(database, dag_id).team
         insert(database, tables.waits, **key, kind=first, state="open", team=team, queue="q", spec=wait, created_at=now)
     return run
 

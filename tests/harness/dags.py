@@ -8,7 +8,7 @@ from textwrap import dedent, indent
 import sqlalchemy as sql
 
 from shunter.broker_config.options import core
-from shunter.scheduler.dags import list_errors, trigger_dag
+from shunter.scheduler.dags.catalog import list_errors, trigger_dag
 from shunter.scheduler.database import Database
 from tests.harness.processes import wait_until
 from tests.harness.site import Worker

@@ -13,12 +13,12 @@ from shunter.api.context import Operator, Server, Viewer
 from shunter.api.log_pages import LogPage, Offset, read_page
 from shunter.api.models import PAGE, AfterName, AfterNumber, Body, Id, Limit, Name, Number, Page, page_of, slice_of
 from shunter.broker_config.survey import QueueStatus, WorkerStatus
-from shunter.scheduler import dags, waits
-from shunter.scheduler.dags import DagError, DagInfo
+from shunter.scheduler.dags import catalog, waits
+from shunter.scheduler.dags.catalog import DagError, DagInfo
+from shunter.scheduler.dags.waits import Question
 from shunter.scheduler.operations.backlog import count_groups
 from shunter.scheduler.operations.cancel import Cancelled
 from shunter.scheduler.operations.why import Explanation, why
-from shunter.scheduler.waits import Question
 from shunter.sdk.outcome import Stream
 
 router = APIRouter()
@@ -76,18 +76,18 @@ class Workers(Page[WorkerStatus]):
 
 @router.get("/dags", tags=["dags"])
 def list_dags(context: Server, user: Viewer, after: AfterName = "", limit: Limit = PAGE) -> Page[DagInfo]:
-    return page_of(dags.list_dags(context.database, user.teams, after, limit + 1), limit, lambda dag: dag.dag_id)
+    return page_of(catalog.list_dags(context.database, user.teams, after, limit + 1), limit, lambda dag: dag.dag_id)
 
 
 @router.get("/dags/{dag_id}", tags=["dags"])
 def get_dag(context: Server, user: Viewer, dag_id: Name) -> DagInfo:
-    return dags.get_dag(context.database, dag_id, user.teams)
+    return catalog.get_dag(context.database, dag_id, user.teams)
 
 
 @router.get("/dags/{dag_id}/code", tags=["dags"])
 def get_dag_code(context: Server, user: Viewer, dag_id: Name) -> DagCode:
     """Its file and its tasks, as the Dag processor last stored them."""
-    plan, source = dags.read_version(context.database, dags.get_dag(context.database, dag_id, user.teams).version)
+    plan, source = catalog.read_version(context.database, catalog.get_dag(context.database, dag_id, user.teams).version)
     tasks = [PlannedTask(str(task.id), task.after, task.executor, task.queue) for task in plan.tasks]
     return DagCode(source, plan.params, tasks)
 
@@ -110,7 +110,7 @@ def unpause_dag(context: Server, user: Operator, dag_id: Name) -> DagInfo:
 
 @router.get("/dag-errors", tags=["dags"])
 def list_parse_errors(context: Server, user: Viewer, after: AfterNumber = None, limit: Limit = PAGE) -> Page[DagError]:
-    return slice_of(dags.list_errors(context.database, user.teams), after, limit)
+    return slice_of(catalog.list_errors(context.database, user.teams), after, limit)
 
 
 @router.get("/runs", tags=["runs"])

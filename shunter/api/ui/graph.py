@@ -8,7 +8,7 @@ from statistics import fmean
 import sqlalchemy as sql
 
 from shunter.api.browse import RunInfo
-from shunter.scheduler.dag_plan import DagPlan
+from shunter.scheduler.dags.plan import DagPlan
 from shunter.scheduler.database import Database
 from shunter.scheduler.tables import edges, tasks
 

@@ -19,8 +19,9 @@ from shunter.api.ui.rendering import coloured_lines, render
 from shunter.api.ui.session import COOKIE, Visitor, set_cookie
 from shunter.broker_config.options import api, flower
 from shunter.broker_config.settings import Settings
-from shunter.scheduler import dags, states, waits
-from shunter.scheduler.components import live_components
+from shunter.scheduler import states
+from shunter.scheduler.dags import catalog, waits
+from shunter.scheduler.dags.components import live_components
 from shunter.scheduler.database import Database
 from shunter.scheduler.operations.why import why
 from shunter.sdk.outcome import STREAMS, Stream
@@ -50,7 +51,7 @@ def dags_page(
     context: Server, request: Request, user: Visitor, after: AfterName = "", find: AfterName = ""
 ) -> Response:
     database = context.database
-    found = dags.list_dags(database, user.teams, after, ROWS + 1, find.strip())
+    found = catalog.list_dags(database, user.teams, after, ROWS + 1, find.strip())
     page = page_of(found, ROWS, lambda dag: dag.dag_id)
     return render(
         request,
@@ -58,7 +59,7 @@ def dags_page(
         page=page,
         find=find,
         recent=browse.recent_runs(database, user, [dag.dag_id for dag in page.items], _RECENT_RUNS),
-        errors=len(dags.list_errors(database, user.teams)),
+        errors=len(catalog.list_errors(database, user.teams)),
         questions=waits.list_questions(database, user.teams, limit=_QUESTIONS),
         running={each.kind for each in live_components(database)},
     )
@@ -66,22 +67,22 @@ def dags_page(
 
 @router.get("/dags/{dag_id}")
 def dag_page(context: Server, request: Request, user: Visitor, dag_id: Name, after: AfterNumber = None) -> Response:
-    dag = dags.get_dag(context.database, dag_id, user.teams)
-    plan, _ = dags.read_version(context.database, dag.version)
+    dag = catalog.get_dag(context.database, dag_id, user.teams)
+    plan, _ = catalog.read_version(context.database, dag.version)
     page = page_of(browse.list_runs(context.database, user, ROWS + 1, after, dag_id), ROWS, lambda run: run.id)
     return render(request, "dag", dag=dag, params=plan.params, graph=graph.of_plan(plan), page=page)
 
 
 @router.get("/dags/{dag_id}/code")
 def code_page(context: Server, request: Request, user: Visitor, dag_id: Name) -> Response:
-    dag = dags.get_dag(context.database, dag_id, user.teams)
-    _, source = dags.read_version(context.database, dag.version)
+    dag = catalog.get_dag(context.database, dag_id, user.teams)
+    _, source = catalog.read_version(context.database, dag.version)
     return render(request, "code", dag=dag, lines=coloured_lines(source))
 
 
 @router.get("/errors")
 def errors_page(context: Server, request: Request, user: Visitor) -> Response:
-    return render(request, "errors", errors=dags.list_errors(context.database, user.teams))
+    return render(request, "errors", errors=catalog.list_errors(context.database, user.teams))
 
 
 @router.get("/runs")

@@ -13,9 +13,9 @@ def dag_processor(options: argparse.Namespace) -> None:
     from contextlib import closing
 
     from shunter.cli.service_log import start_logging
+    from shunter.scheduler.dags.processor import Processor
+    from shunter.scheduler.dags.service import serve
     from shunter.scheduler.installation import Installation
-    from shunter.scheduler.processor import Processor
-    from shunter.scheduler.service import serve
 
     start_logging(settings := load_settings(options))
     with closing(Installation(settings)) as installation:

@@ -10,7 +10,7 @@ from shunter.cli.terminal import say
 from shunter.sdk.errors import ShunterError, quote
 
 if TYPE_CHECKING:
-    from shunter.scheduler.dags import Teams
+    from shunter.scheduler.dags.catalog import Teams
     from shunter.scheduler.database import Database
 
 
@@ -55,11 +55,11 @@ def _opened(options: argparse.Namespace) -> Iterator[tuple["Database", "Teams"]]
 def list_dags(options: argparse.Namespace) -> None:
     from shunter.cli.dag_runs import warn_if_absent
     from shunter.cli.dag_views import dag_table, print_found
-    from shunter.scheduler import components, dags
+    from shunter.scheduler.dags import catalog, components
 
     with _opened(options) as (database, teams):
-        print_found(dags.list_dags(database, teams), dag_table, options.json)
-        if found := dags.list_errors(database, teams):
+        print_found(catalog.list_dags(database, teams), dag_table, options.json)
+        if found := catalog.list_errors(database, teams):
             say(f"warning: some Dags may be missing, because of {len(found):,} error(s). See: shunter dags errors")
         warn_if_absent(database, components.PROCESSOR, "changes to Dag files go unseen")
 
@@ -67,17 +67,17 @@ def list_dags(options: argparse.Namespace) -> None:
 def errors(options: argparse.Namespace) -> int:
     from shunter.cli.dag_runs import warn_if_absent
     from shunter.cli.dag_views import error_lines, print_found
-    from shunter.scheduler import components, dags
+    from shunter.scheduler.dags import catalog, components
 
     with _opened(options) as (database, teams):
-        print_found(found := dags.list_errors(database, teams), error_lines, options.json)
+        print_found(found := catalog.list_errors(database, teams), error_lines, options.json)
         warn_if_absent(database, components.PROCESSOR, "changes to Dag files go unseen")
     return 1 if found else 0
 
 
 def questions(options: argparse.Namespace) -> None:
     from shunter.cli.dag_views import print_found, question_table
-    from shunter.scheduler.waits import list_questions
+    from shunter.scheduler.dags.waits import list_questions
 
     with _opened(options) as (database, teams):
         print_found(list_questions(database, teams), question_table, options.json)
@@ -105,17 +105,17 @@ def _read_conf(text: str) -> dict[str, Any]:
 
 
 def set_paused(options: argparse.Namespace) -> None:
-    from shunter.scheduler import dags
+    from shunter.scheduler.dags import catalog
 
     with _opened(options) as (database, _):
-        dags.set_paused(database, options.dag, options.paused)
+        catalog.set_paused(database, options.dag, options.paused)
     say(f"the Dag {options.dag!r} is {'paused. Runs that exist go on' if options.paused else 'no longer paused'}.")
 
 
 def answer(options: argparse.Namespace) -> None:
     import psutil
 
-    from shunter.scheduler import waits
+    from shunter.scheduler.dags import waits
     from shunter.scheduler.runs import find_run
 
     with _opened(options) as (database, _):

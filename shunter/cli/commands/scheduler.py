@@ -13,9 +13,9 @@ def scheduler(options: argparse.Namespace) -> None:
     from contextlib import closing
 
     from shunter.cli.service_log import start_logging
+    from shunter.scheduler.dags.scheduler import Scheduler
+    from shunter.scheduler.dags.service import serve
     from shunter.scheduler.installation import Installation
-    from shunter.scheduler.scheduler import Scheduler
-    from shunter.scheduler.service import serve
 
     start_logging(settings := load_settings(options))
     with closing(Installation(settings)) as installation:

@@ -17,9 +17,9 @@ def triggerer(options: argparse.Namespace) -> None:
     from contextlib import closing
 
     from shunter.cli.service_log import start_logging
+    from shunter.scheduler.dags.service import serve
+    from shunter.scheduler.dags.triggerer import Triggerer
     from shunter.scheduler.installation import Installation
-    from shunter.scheduler.service import serve
-    from shunter.scheduler.triggerer import Triggerer
     from shunter.worker.plan import split_queues
 
     queues = [] if options.queues is None else split_queues(options.queues)

@@ -14,7 +14,7 @@ from shunter.broker_config.survey import QueueStatus, Survey, WorkerStatus, surv
 from shunter.executor import BUILT_IN
 from shunter.executor.celery import CeleryExecutor
 from shunter.executor.routing import Executors
-from shunter.scheduler.dags import Teams
+from shunter.scheduler.dags.catalog import Teams
 from shunter.scheduler.database import Database
 from shunter.scheduler.operations.wording import command, span
 from shunter.scheduler.teams import list_teams

@@ -9,8 +9,8 @@ from shunter.broker_config.settings import Settings
 from shunter.broker_config.survey import QueueStatus, WorkerStatus
 from shunter.executor.routing import Executors
 from shunter.scheduler import states
-from shunter.scheduler.components import SCHEDULER, Component, live_components
-from shunter.scheduler.dags import Teams, of_teams
+from shunter.scheduler.dags.catalog import Teams, of_teams
+from shunter.scheduler.dags.components import SCHEDULER, Component, live_components
 from shunter.scheduler.database import Database, DatabaseError, Record
 from shunter.scheduler.operations import backlog
 from shunter.scheduler.operations.backlog import Group

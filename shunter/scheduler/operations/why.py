@@ -11,7 +11,8 @@ from shunter.broker_config.broker import Broker
 from shunter.broker_config.link import decode_outcome
 from shunter.broker_config.survey import Survey, look_up
 from shunter.scheduler import states
-from shunter.scheduler.components import SCHEDULER, live_components
+from shunter.scheduler.dags.components import SCHEDULER, live_components
+from shunter.scheduler.dags.waits import explain_wait
 from shunter.scheduler.database import Database, Record
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.operations import backlog
@@ -19,7 +20,6 @@ from shunter.scheduler.operations.backlog import Group
 from shunter.scheduler.operations.fleet import broker_of, describe_silence, obstacle, view_fleet
 from shunter.scheduler.operations.wording import command, counted, span
 from shunter.scheduler.tables import attempts, edges, tasks
-from shunter.scheduler.waits import explain_wait
 from shunter.sdk.errors import ShunterError, quote
 
 _EXAMPLES = 5

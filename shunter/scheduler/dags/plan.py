@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from shunter.scheduler import states
-from shunter.scheduler.timetable import Timetable
+from shunter.scheduler.dags.timetable import Timetable
 from shunter.sdk import Task
 from shunter.sdk.task import MAX_PRIORITY
 

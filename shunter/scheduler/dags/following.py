@@ -6,11 +6,11 @@ import msgspec
 import sqlalchemy as sql
 
 from shunter.scheduler import states
+from shunter.scheduler.dags.values import WITH_LAST_ATTEMPT
 from shunter.scheduler.database import Database, in_batches
 from shunter.scheduler.live import Finished, Run
 from shunter.scheduler.ownership import Lease
 from shunter.scheduler.tables import attempts, runs, tasks
-from shunter.scheduler.values import WITH_LAST_ATTEMPT
 from shunter.sdk import Outcome
 from shunter.sdk.errors import ShunterError
 

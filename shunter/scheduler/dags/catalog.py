@@ -10,13 +10,13 @@ import msgspec
 import sqlalchemy as sql
 
 from shunter.scheduler import states
-from shunter.scheduler.dag_plan import DagPlan, dag_task_row, decode_plan
+from shunter.scheduler.dags.plan import DagPlan, dag_task_row, decode_plan
+from shunter.scheduler.dags.timetable import decode_timetable
 from shunter.scheduler.database import Database, Record
 from shunter.scheduler.loading import insert_edges, insert_tasks
 from shunter.scheduler.ownership import let_go, take_over
 from shunter.scheduler.runs import reopen
 from shunter.scheduler.tables import dag_errors, dag_versions, dags, runs
-from shunter.scheduler.timetable import decode_timetable
 from shunter.sdk.errors import NotFound, ShunterError, quote, suggest
 from shunter.sdk.values import check_json
 

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import sqlalchemy as sql
 
+from shunter.scheduler.dags.values import results
 from shunter.scheduler.database import Record
 from shunter.scheduler.live import DagRun, Flight, Run
 from shunter.scheduler.tables import runs, waits
-from shunter.scheduler.values import results
 from shunter.sdk import Attempt
 from shunter.sdk.errors import ShunterError, quote
 from shunter.sdk.outcome import Wait

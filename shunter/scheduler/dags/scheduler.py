@@ -12,8 +12,9 @@ import sqlalchemy as sql
 
 from shunter.plugins import Change
 from shunter.scheduler import states
-from shunter.scheduler.components import SCHEDULER, Presence
-from shunter.scheduler.dags import ACTIVE, lock_dag, queue_run
+from shunter.scheduler.dags.catalog import ACTIVE, lock_dag, queue_run
+from shunter.scheduler.dags.components import SCHEDULER, Presence
+from shunter.scheduler.dags.timetable import decode_timetable
 from shunter.scheduler.database import DatabaseError
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.live import Finished, Run
@@ -30,7 +31,6 @@ from shunter.scheduler.ownership import (
 )
 from shunter.scheduler.runs import destinations
 from shunter.scheduler.tables import dags, runs, tasks
-from shunter.scheduler.timetable import decode_timetable
 from shunter.sdk.errors import ShunterError
 
 _POLL = 0.2

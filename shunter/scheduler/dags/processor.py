@@ -17,10 +17,10 @@ from shunter.broker_config.options import dags as options
 from shunter.broker_config.waker import Waker
 from shunter.bundles import load_bundles
 from shunter.executor.local import LocalExecutor
-from shunter.scheduler.bundle_watch import BundleWatch, Snapshot
-from shunter.scheduler.components import PROCESSOR, Presence
-from shunter.scheduler.dag_store import TAKEN, DagStore, Parsed
-from shunter.scheduler.dags import DagError
+from shunter.scheduler.dags.bundle_watch import BundleWatch, Snapshot
+from shunter.scheduler.dags.catalog import DagError
+from shunter.scheduler.dags.components import PROCESSOR, Presence
+from shunter.scheduler.dags.store import TAKEN, DagStore, Parsed
 from shunter.scheduler.installation import Installation
 from shunter.sdk import Attempt, Outcome, Task
 

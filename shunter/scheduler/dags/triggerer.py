@@ -12,13 +12,13 @@ from shunter.broker_config.options.dags import TRIGGERER_CAPACITY
 from shunter.broker_config.waker import Waker
 from shunter.scheduler import states
 from shunter.scheduler.bulk import Bulk
-from shunter.scheduler.components import TRIGGERER, Presence, live_components
-from shunter.scheduler.dag_attempts import decode_wait
+from shunter.scheduler.dags.attempts import decode_wait
+from shunter.scheduler.dags.components import TRIGGERER, Presence, live_components
+from shunter.scheduler.dags.host_pool import Code, Trigger, TriggerHosts
+from shunter.scheduler.dags.waits import ANY_TEAM, WITH_TASK
 from shunter.scheduler.database import DatabaseError, Record
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.tables import runs, tasks, waits
-from shunter.scheduler.trigger_hosts import Code, Trigger, TriggerHosts
-from shunter.scheduler.waits import ANY_TEAM, WITH_TASK
 
 _POLL = 0.2
 _REVIEW_INTERVAL = 2.0

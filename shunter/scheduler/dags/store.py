@@ -11,8 +11,8 @@ import sqlalchemy as sql
 
 from shunter.broker_config.options.dags import PAUSED_AT_CREATION
 from shunter.bundles import Bundle
-from shunter.scheduler.dag_plan import DagPlan
-from shunter.scheduler.dags import ACTIVE, BROKEN, REMOVED, DagError, lock_dag
+from shunter.scheduler.dags.catalog import ACTIVE, BROKEN, REMOVED, DagError, lock_dag
+from shunter.scheduler.dags.plan import DagPlan
 from shunter.scheduler.database import in_batches, storable
 from shunter.scheduler.installation import Installation
 from shunter.scheduler.loading import encode_task

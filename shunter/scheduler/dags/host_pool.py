@@ -193,7 +193,7 @@ class TriggerHosts:
                 sys.executable,
                 "-P",
                 "-m",
-                "shunter.scheduler.trigger_host",
+                "shunter.scheduler.dags.trigger_host",
                 str(host.far_end.fileno()),
                 root,
                 self._plugins,

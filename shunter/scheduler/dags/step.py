@@ -15,14 +15,14 @@ from shunter.broker_config.options.dags import MAX_MAP_LENGTH
 from shunter.executor.base import cancelled_unstarted
 from shunter.scheduler import states
 from shunter.scheduler.bulk import Bulk
-from shunter.scheduler.dag_attempts import Values, check_size, completed, decode_wait, ended_wait, read_dag_run
-from shunter.scheduler.dag_plan import dag_task_row
+from shunter.scheduler.dags.attempts import Values, check_size, completed, decode_wait, ended_wait, read_dag_run
+from shunter.scheduler.dags.plan import dag_task_row
+from shunter.scheduler.dags.values import results
 from shunter.scheduler.database import Database, Record
 from shunter.scheduler.live import Flight, Run
 from shunter.scheduler.loading import insert_edges, insert_tasks
 from shunter.scheduler.step import Step
 from shunter.scheduler.tables import tasks, waits
-from shunter.scheduler.values import results
 from shunter.sdk import Outcome, ShunterError, Task
 
 _MAX_EXPANDED_BYTES = 256 << 20

@@ -5,7 +5,7 @@ import signal
 import time
 from typing import Protocol
 
-from shunter.scheduler.components import Presence
+from shunter.scheduler.dags.components import Presence
 from shunter.scheduler.database import DatabaseError
 
 _PAUSE = 0.5

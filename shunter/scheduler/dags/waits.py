@@ -8,9 +8,9 @@ import msgspec
 import sqlalchemy as sql
 
 from shunter.scheduler import states
-from shunter.scheduler.components import TRIGGERER, live_components
-from shunter.scheduler.dag_attempts import decode_wait
-from shunter.scheduler.dags import Teams, of_teams
+from shunter.scheduler.dags.attempts import decode_wait
+from shunter.scheduler.dags.catalog import Teams, of_teams
+from shunter.scheduler.dags.components import TRIGGERER, live_components
 from shunter.scheduler.database import Database
 from shunter.scheduler.states import OPEN, OVER
 from shunter.scheduler.tables import runs, tasks, waits
