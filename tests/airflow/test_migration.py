@@ -76,7 +76,7 @@ def test_our_executor_never_resends_or_fails_a_stock_workers_running_task(stack)
     scheduler = stack.scheduler()
     refused = stack.trigger("held")
     _, message = waiting_message(stack.broker)
-    stack.stock_worker()
+    worker = stack.stock_worker()
     assert refused.started()["worker"] is None
     # As the stock worker's own visibility timeout does, hours later.
     stack.broker.client.lpush("default", with_expired_token(message))
@@ -89,6 +89,9 @@ def test_our_executor_never_resends_or_fails_a_stock_workers_running_task(stack)
     assert succeeded_once(refused) and succeeded_once(forgotten)
     assert "sent again" not in refused.audit() + forgotten.audit()
 
+    # A stock worker does not always take tasks again after Redis has restarted.
+    stack.end(worker)
+    stack.stock_worker()
     heard = scheduler.logs().count("executor_state=success")
     assert succeeded_once(stack.trigger("held"))
     wait_until(lambda: scheduler.logs().count("executor_state=success") > heard, "its record to be read")
