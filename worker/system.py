@@ -5,12 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _F_SETSIG = 10
+_MADV_COLLAPSE = 25
 _SHORT_PID_RANGE = 512
 
 
@@ -59,6 +61,21 @@ def _is_child(pid: int) -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def use_huge_pages() -> None:
+    """For the memory in use now: a fork then has far fewer page entries to copy. Needs Linux 6.1."""
+    import ctypes
+
+    with suppress(OSError):
+        if "[never]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+            return
+        advise = ctypes.CDLL(None).madvise
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, access, _, _, _, *name = line.split()
+            if access == b"rw-p" and name in ([], [b"[heap]"]):
+                start, end = (int(address, 16) for address in span.split(b"-"))
+                advise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 def pid_space() -> str:

@@ -20,7 +20,7 @@ from airflow.sdk.execution_time.supervisor import WatchedSubprocess
 from airflow.sdk.log import configure_logging
 from pydantic import JsonValue, TypeAdapter
 
-from shunter.airflow.huge_pages import use_huge_pages
+from shunter.worker.system import use_huge_pages
 
 _MODULES = (
     "airflow.dag_processing.bundles.local",
