@@ -4,6 +4,7 @@ Celery's loop stops whenever it reconnects, so it is given no part in claiming, 
 """
 
 import logging
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -112,5 +113,6 @@ class CelerySide:
 
 
 def _drop_connection() -> None:
-    if state.should_stop is None:
+    # Celery also calls this as it clears up after an error of its own, and is then about to reconnect anyway.
+    if state.should_stop is None and sys.exception() is None:
         raise ConnectionResetError("the broker was away")

@@ -69,7 +69,12 @@ def _read(lines):
 
 
 def _is_explained(earlier, later, ends, faults):
-    (started, worker), (again, _) = earlier, later
+    (started, worker), (again, other) = earlier, later
+    for fault in faults:
+        # A worker that froze between a claim and its start starts the task when it thaws, after another has.
+        is_frozen = (fault.kind, fault.target) == ("freeze-worker-past-lease", other)
+        if is_frozen and other != worker and fault.begin <= started and again <= fault.over + 1:
+            return True
     safe = min((moment for moment, where in ends if where == worker and moment >= started), default=inf) + SETTLING
     for fault in faults:
         if fault.target in ("redis", "submitter", worker) and fault.begin < safe:

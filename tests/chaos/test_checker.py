@@ -34,3 +34,11 @@ def test_only_a_timely_fault_of_its_own_worker_explains_a_repeat():
         fault("kill-submitter", "submitter", 2.5),
     ):
         assert counts([*ONCE, *other, *AGAIN]) == (0, 0, 1)
+
+
+def test_a_freeze_explains_only_a_start_at_the_moment_of_thawing():
+    def frozen(begin, over):
+        return counts([f"{begin} begin freeze-worker-past-lease w2", *ONCE, f"{over} over freeze w2", *AGAIN])
+
+    assert frozen(0, 29.9) == (0, 0, 0)
+    assert frozen(0, 20) == frozen(5, 29.9) == (0, 0, 1)
