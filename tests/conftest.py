@@ -1,6 +1,7 @@
 """Fixtures. pytest-celery's nodes are backed by local processes, so nothing here needs Docker."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,8 @@ from tests.harness import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+# A shell has its background jobs ignore SIGINT, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -114,10 +114,9 @@ class Engine:
 
     def connect(self) -> None:
         """The first contact. A broker or queue that cannot be used now is an error, not something to wait out."""
-        self._join()
-        if self.refused_queues:
+        for reason in self._join().values():
             self._source.exchange(Turn((), leave=True))
-            raise ShunterError(next(iter(self.refused_queues.values())))
+            raise ShunterError(reason)
 
     def run(self) -> None:
         """Until it has drained."""
@@ -174,7 +173,7 @@ class Engine:
 
     def _talk(self) -> None:
         if not self._source.connected:
-            self._join()
+            self._note_refusals(self._join())
             self.on_reconnect()
         now = time.monotonic()
         shipment = Shipment(self._changed, _OUTPUT_BUDGET, self._congestion)
@@ -265,9 +264,12 @@ class Engine:
         for attempt in answer.cancelled:
             self._cancel(attempt, signal.SIGTERM)
         if turn.info:
-            for queue in answer.refused_queues.keys() - self.refused_queues.keys():
-                logger.error("%s", answer.refused_queues[queue])
-            self.refused_queues = answer.refused_queues
+            self._note_refusals(answer.refused_queues)
+
+    def _note_refusals(self, refused: dict[str, str]) -> None:
+        for queue in refused.keys() - self.refused_queues.keys():
+            logger.error("%s", refused[queue])
+        self.refused_queues = refused
 
     def _start(self, claim: Claim) -> None:
         try:
@@ -301,11 +303,12 @@ class Engine:
             self._disowned.add(held.job)
             self._runner.stop(held.job, signal.SIGKILL)
 
-    def _join(self) -> None:
+    def _join(self) -> dict[str, str]:
+        """Returns the queues that it may not use, each with the reason."""
         unread = self._unread.all()
         claims = [held.claim for held in self.held.values()]
         joined = self._source.join(self.info(), claims, [held.claim for held in unread])
-        self.refused_queues, self._rejected = joined.refused_queues, []
+        self._rejected = []
         self._next_heartbeat = 0.0
         for attempt in joined.lost:
             self._disown(attempt)
@@ -320,6 +323,7 @@ class Engine:
             for held in self.held.values():
                 held.job.rewind_output()
                 self._changed[held.job] = held
+        return joined.refused_queues
 
     def _note_outage(self, error: BrokerError) -> None:
         # The first try is at once: most often only the connection was lost.
