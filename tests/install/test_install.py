@@ -44,9 +44,9 @@ def test_each_task_runs_once_on_the_worker_of_its_queue(site, celery_broker, led
     source, venv = site.folder / "source", site.folder / "venv"
     copy_checkout(source)
     call(sys.executable, "-m", "venv", venv)
+    del site.env["PYTHONPATH"]  # Or pip would take the checkout for an installed copy.
     call(venv / "bin/pip", "install", "--constraint", ROOT / "constraints.txt", package(source), env=site.env)
     shutil.rmtree(source)
-    del site.env["PYTHONPATH"]
     installed = next(venv.glob("lib/*/site-packages"))
     assert not any((installed / name).exists() for name in ("worker", "executor", "broker_config", "tests"))
     (site.folder / "worker.py").write_text("def whose():\n    return 'mine'\n")
