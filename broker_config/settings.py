@@ -56,10 +56,7 @@ class Settings:
         home = Path(environ.get("AIRFLOW_HOME") or "~/airflow").expanduser().absolute()
         path = Path(config or environ.get("AIRFLOW_CONFIG") or home / "airflow.cfg").expanduser().absolute()
         sections = read_config(path) if config or os.path.exists(path) else {}
-        settings = cls(environ, path, sections, home)
-        if settings.is_set(core.EXECUTOR):
-            return settings
-        return replace(settings, standalone_url=read_if_held(home / "shunter" / STANDALONE_FILE), _found={})
+        return cls(environ, path, sections, home, standalone_url=read_if_held(home / "shunter" / STANDALONE_FILE))
 
     def for_team(self, team: str | None) -> "Settings":
         if team is not None and not self.get(core.MULTI_TEAM):

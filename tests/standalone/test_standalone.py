@@ -81,6 +81,7 @@ def test_other_commands_use_it_privately_while_it_runs(site, ledger):
 
 
 def test_a_second_signal_hands_tasks_back_and_they_run_after_a_restart(site, ledger):
+    site.set("core", executor="CeleryExecutor")  # Naming it changes nothing.
     standalone = start(site)
     url, run = url_of(site), site.start_run([ledger.held()])
     ledger.wait_for_starts(1)
