@@ -1,5 +1,6 @@
 """Start one task's process, in a session of its own: a command by posix_spawn, a function by fork."""
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import errno
 import gc
@@ -20,6 +21,7 @@ from shunter.sdk.errors import quote
 from shunter.sdk.task import DAG_CALL
 from shunter.worker import system
 from shunter.worker.protocol import Start
+from shunter.worker.rehearsal import rehearse
 
 #: The supervisor handles these, and tasks must start with their defaults.
 HANDLED_SIGNALS = (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -48,6 +50,7 @@ class Launcher:
         self._directory = directory
         self._capture_output = capture_output
         self._environment = dict(os.environb)
+        self._has_forked = False
         # Keeps the descriptors that tasks get by number from being used for anything that they are given.
         while (spare := os.open(os.devnull, os.O_RDONLY)) <= _LIFELINE_FD:
             pass
@@ -81,7 +84,7 @@ class Launcher:
         return Process(pid, ours[0], ours[1], ours[2], ours[3] if order.call is not None else None)
 
     def _start_in_directory(self, order: Start, fds: list[int]) -> int:
-        start = self._spawn if order.call is None else _fork
+        start = self._spawn if order.call is None else self._fork
         # By name each time, because a deploy may have replaced it. posix_spawn has no such step here.
         try:
             os.chdir(self._directory if order.cwd is None else os.path.join(self._directory, order.cwd))
@@ -91,6 +94,24 @@ class Launcher:
         if order.cwd is not None:
             order.env = {"PWD": os.getcwd(), **order.env}
         return start(order, fds)
+
+    def _fork(self, order: Start, fds: list[int]) -> int:
+        if not self._has_forked:
+            self._has_forked = True
+            rehearse()
+        if order.call == DAG_CALL and (runtime := DAG_CALL.partition(":")[0]) not in sys.modules:
+            import_module(runtime)  # Once for all Dags' tasks, and never on a worker that gets none.
+            gc.freeze()
+        # A stop that comes before the child has its own handlers must wait for them, not vanish into ours.
+        # Around a fork, each page that is touched is copied, and the enums of `signal` touch a hundred.
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, HANDLED_SIGNALS)
+        try:
+            pid = os.fork()
+            if pid == 0:
+                _become_task(order, fds, mask)
+            return pid
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def _spawn(self, order: Start, fds: list[int]) -> int:
         command = order.command or []
@@ -135,36 +156,22 @@ def allow_more_descriptors() -> bool:
     return wanted > soft
 
 
-def _fork(order: Start, fds: list[int]) -> int:
-    if order.call == DAG_CALL and (runtime := DAG_CALL.partition(":")[0]) not in sys.modules:
-        import_module(runtime)  # Once for all Dags' tasks, and never on a worker that gets none.
-        gc.freeze()
-    # A stop that comes before the child has its own handlers must wait for them, not vanish into ours.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
-    try:
-        pid = os.fork()
-        if pid == 0:
-            _become_task(order, fds, mask)
-        return pid
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _become_task(order: Start, fds: list[int], mask: set[int | signal.Signals]) -> NoReturn:
+def _become_task(order: Start, fds: list[int], mask: set[int]) -> NoReturn:
     code = 1
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
         for number in HANDLED_SIGNALS:
-            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            _signal.signal(number, signal.default_int_handler if number == signal.SIGINT else _signal.SIG_DFL)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
         os.dup2(fds[0], 1)
         os.dup2(fds[1], 2)
         os.dup2(fds[2], _LIFELINE_FD)
         os.dup2(fds[3], CHANNEL_FD, inheritable=False)
         os.closerange(CHANNEL_FD + 1, _LIFELINE_FD)
         os.closerange(_LIFELINE_FD + 1, os.sysconf("SC_OPEN_MAX"))
-        os.environ.update(order.env)
+        for name, value in order.env.items():
+            os.environ[name] = value
         sys.path.insert(0, os.getcwd())
         code = run_call(str(order.call), order.arguments)
         _wind_down()

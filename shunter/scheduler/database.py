@@ -171,6 +171,7 @@ def _tune_sqlite(connection: Any, _: object) -> None:
             time.sleep(0.05)
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA cache_size = -32768")
+    connection.execute("PRAGMA wal_autocheckpoint = 10000")  # Each one stops the run loop to wait for the disk.
     connection.execute("PRAGMA journal_size_limit = 67108864")
 
 

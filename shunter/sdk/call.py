@@ -17,11 +17,11 @@ _MAX_ERROR_CHARACTERS = 64 << 10
 def run_call(path: str, arguments: bytes) -> int:
     """Call `module:function` with JSON `[args, kwargs]`. Returns the process's exit code."""
     try:
-        function = _load(path)
+        function = load_function(path)
     except BaseException as error:
         return _report(error, f"cannot import {path}")
     try:
-        args, kwargs = json.loads(arguments)
+        args, kwargs = json.loads(arguments.decode())
         result = function(*args, **kwargs)
         if isinstance(result, CoroutineType):
             result = import_module("asyncio").run(result)
@@ -37,7 +37,7 @@ def run_call(path: str, arguments: bytes) -> int:
     return 0
 
 
-def _load(path: str) -> Any:
+def load_function(path: str) -> Any:
     module, _, name = path.partition(":")
     found: Any = sys.modules.get(module) or import_module(module)
     for part in name.split("."):

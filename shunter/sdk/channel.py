@@ -8,10 +8,11 @@ from shunter.sdk.errors import ShunterError
 
 CHANNEL_FD = 3
 MAX_MESSAGE_BYTES = 4 << 20
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def send(message: dict[str, Any]) -> None:
-    data = json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
+    data = encode(message).encode(errors="replace") + b"\n"
     if len(data) > MAX_MESSAGE_BYTES:
         raise ShunterError(
             f"a result may take {MAX_MESSAGE_BYTES >> 20} MiB as JSON, found {len(data):,} bytes. "
