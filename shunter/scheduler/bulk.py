@@ -27,12 +27,14 @@ class Bulk:
         statement = table.update().where(*(column == sql.bindparam(name) for name, column in keys.items()))
         return cls(statement.values({name: sql.bindparam(name) for name in columns}), *columns, *keys)
 
-    def __call__(self, connection: sql.Connection, rows: Sequence[Row]) -> None:
-        if rows:
-            dialect = connection.dialect
-            key = (dialect.name, dialect.driver)
-            text, arrange = self._compiled.get(key) or self._compiled.setdefault(key, self._compile(dialect))
-            connection.exec_driver_sql(text, [arrange(row) for row in rows] if arrange else rows)
+    def __call__(self, connection: sql.Connection, rows: Sequence[Row]) -> int:
+        """Returns how many rows it matched."""
+        if not rows:
+            return 0
+        dialect = connection.dialect
+        key = (dialect.name, dialect.driver)
+        text, arrange = self._compiled.get(key) or self._compiled.setdefault(key, self._compile(dialect))
+        return connection.exec_driver_sql(text, [arrange(row) for row in rows] if arrange else rows).rowcount
 
     def _compile(self, dialect: sql.Dialect) -> tuple[str, Callable[[Row], Any] | None]:
         compiled: Any = self._statement.compile(dialect=dialect)

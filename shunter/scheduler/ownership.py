@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sql
 
 from shunter.scheduler import states
+from shunter.scheduler.bulk import Bulk
 from shunter.scheduler.database import Database
 from shunter.scheduler.tables import runs
 from shunter.sdk.errors import ShunterError
@@ -80,11 +81,12 @@ class Renewal:
     """Renewing also locks the run's row, so a transaction that begins with it is safe from a takeover."""
 
     def __init__(self, database: Database) -> None:
-        renewed = database.now + LEASE_SECONDS
-        self._statement = runs.update().where(_STILL_OURS & runs.c.owner.is_not(None)).values(lease_until=renewed)
+        renewed = database.now + sql.literal_column(str(LEASE_SECONDS))
+        statement = runs.update().where(_STILL_OURS & runs.c.owner.is_not(None)).values(lease_until=renewed)
+        self._renew = Bulk(statement, "run", "our_fence")
 
     def __call__(self, connection: sql.Connection, lease: Lease) -> bool:
-        return connection.execute(self._statement, {"run": lease.run, "our_fence": lease.fence}).rowcount > 0
+        return self._renew(connection, [(lease.run, lease.fence)]) > 0
 
 
 def let_go(connection: sql.Connection, leases: Iterable[Lease], state: str | None = None) -> None:
