@@ -104,7 +104,7 @@ def test_a_queue_with_no_worker_is_named(stack):
     run = stack.trigger("held_on_rare_queue")
     run.open_gate()
     wait_until(lambda: "No Shunter worker takes tasks from the queue 'rare'" in run.audit(), "the audit log", pause=1)
-    assert "Start one: shunter worker --airflow -q rare" in scheduler.logs()
+    scheduler.wait_for("Start one: shunter worker --airflow -q rare")
     stack.worker("-q", "rare")
     assert run.finish() == {"work": ("success", 1)}
 

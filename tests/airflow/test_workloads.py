@@ -64,7 +64,7 @@ def test_a_connection_is_tested_on_a_worker(stack):
         return found["state"] in ("success", "failed") and found
 
     assert wait_until(result, "the connection test")["state"] == "success"
-    assert "Connection test finished" in worker.stdout()
+    wait_until(lambda: "Connection test finished" in worker.stdout(), "the worker to say so")
 
 
 def test_a_task_that_is_marked_failed_is_stopped_and_frees_its_slot(stack):

@@ -128,4 +128,4 @@ def test_database_fault_is_logged_and_not_shown(start_api):
         tables.runs.drop(connection)
     answer = viewer.get("/api/v1/runs")
     assert answer.status_code == 503 and "shunter.db" not in answer.text
-    assert "no such table" in api.server.stderr()
+    api.server.wait_for("no such table")

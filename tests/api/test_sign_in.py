@@ -99,7 +99,7 @@ def test_changes_to_a_user_hold_for_tokens_already_issued(api):
     admin.delete("/api/v1/users/ann")
     admin.post("/api/v1/users", json={"name": "ann", "password": PASSWORD, "role": "admin"})
     assert me(api, token).status_code == 401
-    assert "user 'a-admin' deleted the user 'ann'" in api.server.stderr()
+    api.server.wait_for("user 'a-admin' deleted the user 'ann'")
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,8 @@ def test_listeners_hear_every_change_whatever_other_plugins_do(dags):
     dags.run("told")
     changes = ["None running", "work running", "work retry", "work running", "work success", "None success"]
     assert heard(site, 6) == [f"told 1 {change}" for change in changes]
-    assert "the plugin broken.py cannot be loaded" in scheduler.stderr()
-    assert "the plugin a_raises.py failed in on_task_state" in scheduler.stderr()
+    scheduler.wait_for("the plugin broken.py cannot be loaded")
+    scheduler.wait_for("the plugin a_raises.py failed in on_task_state")
 
     scheduler.kill()
     assert site.shunter("cancel", dags.queue("told")).returncode == 0
