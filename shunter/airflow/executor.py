@@ -60,6 +60,8 @@ class CeleryExecutor(VersionedExecutor):
         #: Those that no worker of ours has started, and those that only Airflow's database can still speak for.
         self._unstarted: set[Flight] = set()
         self._doubts: dict[Flight, Doubt] = {}
+        #: Tasks' workloads that have ended well, until Airflow has been told.
+        self._succeeded: set[Flight] = set()
         self._resent: Counter[Any] = Counter()
         self._default_queue, self._max_resends = "", 0
         # Among several executors, the scheduler leaves some tasks the id of an earlier attempt.
@@ -135,6 +137,7 @@ class CeleryExecutor(VersionedExecutor):
     def _drop(self, flight: Flight) -> None:
         del self._by_key[flight.key], self._by_id[flight.attempt.id]
         self._unstarted.discard(flight)
+        self._succeeded.discard(flight)
         self._doubts.pop(flight, None)
         self.running.discard(flight.key)
 
@@ -155,14 +158,28 @@ class CeleryExecutor(VersionedExecutor):
         self.fail(flight.key, reason)
 
     def _succeed(self, flight: Flight) -> None:
-        self._let_go(flight)
-        self.success(flight.key)
+        if flight.ti_id:
+            self._succeeded.add(flight)
+        else:
+            self._let_go(flight)
+            self.success(flight.key)
+
+    def _tell_of_successes(self) -> None:
+        """A sensor may be due for its next poke by now. Airflow would fail it on hearing that the last one is over."""
+        with open_ledger() as ledger:
+            rows = ledger.read([flight.ti_id for flight in self._succeeded if flight.ti_id])
+        for flight in list(self._succeeded):
+            self._let_go(flight)
+            if (row := rows.get(str(flight.ti_id))) is None or row.state not in ("up_for_reschedule", "scheduled"):
+                self.success(flight.key)
 
     def sync(self) -> None:
         try:
             if self._engine:
                 self._hear_workers(self._engine)
                 self._hear_stock_workers()
+            if self._succeeded:
+                self._tell_of_successes()
             if (now := time.monotonic()) >= self._next_poll:
                 self._next_poll = now + POLL / 2
                 if self._unstarted:

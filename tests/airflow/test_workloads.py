@@ -84,3 +84,13 @@ def test_a_slot_is_free_when_its_task_has_ended_and_not_at_the_next_heartbeat(st
     worker = stack.worker(env=setting("workers", min_heartbeat_interval=250))
     assert stack.trigger("slow_to_exit").finish() == {"work": ("success", 1)}
     worker.wait_for("Workload finished", 60)
+
+
+def test_a_sensor_that_is_due_again_before_its_last_poke_has_exited_is_not_failed(stack):
+    stack.scheduler(env=setting("core", parallelism=1))
+    stack.worker()
+    run = stack.trigger("lingering_sensor")
+    run.started()
+    wait_until(lambda: run.states()["work"][0] == "scheduled", "the next poke to be due")
+    run.open_gate()
+    assert run.finish() == {"work": ("success", 1)}

@@ -28,6 +28,14 @@ def slow_to_exit():
         atexit.register(*step)
 
 
+def poke_and_linger(dag_run, ti):
+    """Not yet, until the gate is open. Its process lasts as long."""
+    if (Path(dag_run.conf["folder"]) / "gate").exists():
+        return True
+    atexit.register(held, dag_run, ti)
+    return False
+
+
 def deadline_missed(folder, fail=False, **_):
     note(folder, "deadlines", fail=fail)
     if fail:

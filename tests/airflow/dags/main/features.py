@@ -45,7 +45,8 @@ with DAG("features", on_failure_callback=callback("dag failure")):
     flaky(), killed(), times_out()
     fails() >> never()
     WaitSensor(task_id="deferred", time_to_wait=timedelta(seconds=1), deferrable=True)
-    PythonSensor(task_id="rescheduled", python_callable=second_poke, mode="reschedule", poke_interval=1)
+    # Under the stock executor, a sensor fails if it is due again before its last poke has been reported.
+    PythonSensor(task_id="rescheduled", python_callable=second_poke, mode="reschedule", poke_interval=30)
 
 alerts = [
     DeadlineAlert(

@@ -1,8 +1,9 @@
 from datetime import timedelta
 
 from airflow.providers.standard.operators.python import PythonOperator
+from airflow.providers.standard.sensors.python import PythonSensor
 from airflow.sdk import DAG
-from notes import held, slow_to_exit
+from notes import held, poke_and_linger, slow_to_exit
 
 with DAG("held"):
     PythonOperator(task_id="work", python_callable=held)
@@ -15,6 +16,9 @@ with DAG("held_on_rare_queue"):
 
 with DAG("slow_to_exit"):
     PythonOperator(task_id="work", python_callable=slow_to_exit)
+
+with DAG("lingering_sensor"):
+    PythonSensor(task_id="work", python_callable=poke_and_linger, mode="reschedule", poke_interval=1)
 
 with DAG("priorities"):
     for name, weight in {"low": -1, "middle": 1, "high": 100}.items():
