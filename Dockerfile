@@ -1,5 +1,5 @@
 # One image for every part of Shunter. Build yours on it, with the programs and code that your tasks need.
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY broker_config broker_config
@@ -8,7 +8,7 @@ COPY worker worker
 COPY shunter shunter
 RUN python -m venv /opt/shunter && /opt/shunter/bin/pip install --no-cache-dir -c constraints.txt ".[api,postgres]"
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 # Git is for Dag bundles.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends git \

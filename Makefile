@@ -1,5 +1,6 @@
 # Each target sets up what it needs: a virtual environment in .venv, and programs through scripts/need.
-BIN := $(CURDIR)/.venv/bin
+VENV ?= .venv
+BIN := $(CURDIR)/$(VENV)/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,36 +13,36 @@ APART := airflow browser databases faults install servers
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
-demo: .venv/has-core redis ## Run real work through two queues, two workers and two teams
+demo: $(VENV)/has-core redis ## Run real work through two queues, two workers and two teams
 	@$(BIN)/python examples/demo.py
 
 test: lint redis ## Lint, and run the tests that need only Redis and Git. ARGS goes to pytest
 	@scripts/need git
 	$(PYTEST) $(APART:%=--ignore=tests/%)
 
-lint: .venv/has-test ## ruff, mypy and import-linter
+lint: $(VENV)/has-test ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-install: .venv/has-test redis ## Install from a wheel and from Git, and run 10,000 tasks on each
+test-install: $(VENV)/has-test redis ## Install from a wheel and from Git, and run 10,000 tasks on each
 	@scripts/need git
 	$(PYTEST) tests/install
 
-test-faults: .venv/has-test redis ## Kill, freeze and cut off workers and brokers. Needs Linux and root
+test-faults: $(VENV)/has-test redis ## Kill, freeze and cut off workers and brokers. Needs Linux and root
 	@scripts/need faketime iproute2 util-linux
 	$(PYTEST) tests/faults
 
-test-servers: .venv/has-test redis ## RabbitMQ, Sentinel, TLS, SQL result backends and the deployment files
+test-servers: $(VENV)/has-test redis ## RabbitMQ, Sentinel, TLS, SQL result backends and the deployment files
 	@scripts/need rabbitmq postgresql docker-compose systemd
 	$(PYTEST) tests/servers
 
-test-databases: .venv/has-test redis ## The metadata database on PostgreSQL and MySQL
+test-databases: $(VENV)/has-test redis ## The metadata database on PostgreSQL and MySQL
 	@scripts/need postgresql mariadb
 	$(PYTEST) tests/databases
 
-test-browser: .venv/has-test redis ## The web pages, in Chromium
+test-browser: $(VENV)/has-test redis ## The web pages, in Chromium
 	@scripts/need chromium
 	$(PYTEST) tests/browser
 
@@ -51,13 +52,13 @@ test-airflow: redis ## Inside Apache Airflow, in an environment of its own. AIRF
 
 test-all: test $(APART:%=test-%) ## Every test target
 
-chaos: .venv/has-test redis ## Random faults under load, such as ARGS="--tasks 5000"
+chaos: $(VENV)/has-test redis ## Random faults under load, such as ARGS="--tasks 5000"
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-soak: .venv/has-test redis ## A long run that watches for leaks. ARGS is the number of tasks
+soak: $(VENV)/has-test redis ## A long run that watches for leaks. ARGS is the number of tasks
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
-bench: .venv/has-bench redis ## Measure, beside other task queues. CASES picks some
+bench: $(VENV)/has-bench redis ## Measure, beside other task queues. CASES picks some
 	@scripts/need parallel
 	$(BIN)/python -m benchmarks $(CASES)
 
@@ -71,8 +72,8 @@ constraints: ## Pin the newest versions that pyproject.toml allows
 redis:
 	@scripts/need redis
 
-.venv/has-%: pyproject.toml constraints.txt
-	@scripts/venv .venv $(filter-out core,$*)
+$(VENV)/has-%: pyproject.toml constraints.txt
+	@scripts/venv $(VENV) $(filter-out core,$*)
 	@touch $@
 
 clean: ## Remove what the other targets made in this folder

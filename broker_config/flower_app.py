@@ -85,7 +85,7 @@ class _Inspector(Inspector):  # type: ignore[misc]
 class _State(EventsState):  # type: ignore[misc]
     """Stock Flower inspects only the workers that it finds at its start, and refuses to control any other."""
 
-    flower: "_Flower"
+    flower: _Flower
 
     def event(self, event: dict[str, Any]) -> None:
         name = event["hostname"]

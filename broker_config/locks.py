@@ -44,6 +44,6 @@ def read_if_held(path: Path) -> str | None:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return file.read()
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except FileNotFoundError, NotADirectoryError, PermissionError:
         pass
     return None

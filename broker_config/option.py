@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from shunter.sdk.errors import ShunterError
 from shunter.sdk.task import check_queue
 from shunter.sdk.values import parse_duration
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class Type(Generic[T]):
+class Type[T]:
     """`parse` raises ValueError with a phrase that begins "expected"."""
 
     name: str
@@ -25,7 +23,7 @@ class Type(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Option(Generic[T]):
+class Option[T]:
     section: str
     key: str
     type: Type[T]

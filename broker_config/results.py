@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Protocol, TypeVar
+from itertools import batched
+from typing import Any, Protocol
 
 import msgspec
 
@@ -16,7 +16,6 @@ from shunter.broker_config.redis_client import Reconnecting
 from shunter.sdk.errors import BrokerError
 from shunter.sdk.outcome import Outcome
 
-T = TypeVar("T")
 _BATCH = 500
 _MAX_WAITING = 100_000
 _RETRY_PAUSE = 1.0
@@ -51,16 +50,14 @@ class ResultStore(Protocol):
     def close(self) -> None: ...
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, _BATCH)):
-        yield batch
+def batches[T](items: Iterable[T]) -> Iterator[Sequence[T]]:
+    return batched(items, _BATCH, strict=False)
 
 
 def json_or_none(encoded: bytes | None, shape: Any = Any) -> Any:
     try:
         return msgspec.json.decode(encoded or b"", type=shape)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         return None
 
 

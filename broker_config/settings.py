@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any
 
 from shunter.broker_config import urls
 from shunter.broker_config.config_file import Sections, read_config
@@ -17,7 +17,6 @@ from shunter.broker_config.options import celery, core
 from shunter.broker_config.team_names import check_team_name
 from shunter.sdk.errors import ShunterError, quote, suggest
 
-T = TypeVar("T")
 DEFAULT = "default"
 STANDALONE = "shunter standalone"
 STANDALONE_FILE = "standalone.url"
@@ -50,7 +49,7 @@ class Settings:
     _found: dict[tuple[str | None, str, str], Found | None] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, config: str | os.PathLike[str] | None = None, environ: Mapping[str, str] | None = None) -> "Settings":
+    def load(cls, config: str | os.PathLike[str] | None = None, environ: Mapping[str, str] | None = None) -> Settings:
         """The global scope, from the environment and airflow.cfg."""
         environ = dict(os.environ if environ is None else environ)
         home = Path(environ.get("AIRFLOW_HOME") or "~/airflow").expanduser().absolute()
@@ -58,7 +57,7 @@ class Settings:
         sections = read_config(path) if config or os.path.exists(path) else {}
         return cls(environ, path, sections, home, standalone_url=read_if_held(home / "shunter" / STANDALONE_FILE))
 
-    def for_team(self, team: str | None) -> "Settings":
+    def for_team(self, team: str | None) -> Settings:
         if team is not None and not self.get(core.MULTI_TEAM):
             raise ShunterError(
                 f"the team {quote(team)} was named, but teams are off. Set [core] multi_team = True, or name no team."
@@ -67,14 +66,14 @@ class Settings:
             check_team_name(team)
         return replace(self, team=team)
 
-    def get(self, option: Option[T]) -> T:
+    def get[T](self, option: Option[T]) -> T:
         found = self.find(option)
         # Not in `validate`: a host need not have the variables of secrets that it never uses.
         if option.secret and not found.fetched and (unset := _UNEXPANDED.search(found.value)):
             raise ShunterError(f"{option}: {found.source} uses {unset[0]}, which is not set. Set that variable.")
         return self.parse(option, found)
 
-    def parse(self, option: Option[T], found: Found) -> T:
+    def parse[T](self, option: Option[T], found: Found) -> T:
         try:
             return option.type.parse(found.value)
         except ValueError as error:

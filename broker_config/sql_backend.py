@@ -43,7 +43,7 @@ class SqlBackend:
     def _open(self) -> sql.Engine:
         try:
             url = sql.make_url(self._address.url.removeprefix("db+"))
-        except (sql.exc.ArgumentError, ValueError):
+        except sql.exc.ArgumentError, ValueError:
             raise self._explain("it is not a database URL", "Write it as db+postgresql://user@host/name.") from None
         kind = url.get_backend_name()
         timeouts = {key: value for key, value in _TIMEOUTS.get(kind, {}).items() if key not in url.query}

@@ -27,7 +27,7 @@ class Report:
     def __bool__(self) -> bool:
         return bool(self.started or self.output or self.ended or self.notices or self.receipts)
 
-    def extend(self, later: "Report") -> None:
+    def extend(self, later: Report) -> None:
         self.started += later.started
         self.output += later.output
         self.ended += later.ended

@@ -33,7 +33,7 @@ Work = Callable[..., Any] | str | Sequence[str | os.PathLike[str]] | Task
 class Submitter(concurrent.futures.Executor):
     """`submit` and `map`, with some options set."""
 
-    def __init__(self, session: "_Session", options: Mapping[str, Any], cancel_as: Cancel = Cancel.REQUESTED) -> None:
+    def __init__(self, session: _Session, options: Mapping[str, Any], cancel_as: Cancel = Cancel.REQUESTED) -> None:
         self._session, self._options = session, options
         self._cancel = partial(session.cancel, cancel_as)
 
@@ -49,7 +49,12 @@ class Submitter(concurrent.futures.Executor):
     def map(self, fn: Work, *iterables: Iterable[Any], **how: Any) -> Iterator[Any]:
         """As `Executor.map`. The tasks that are left when the caller stops reading can be resumed."""
         resumable = Submitter(self._session, self._options, Cancel.INTERRUPTED)
-        return concurrent.futures.Executor.map(resumable, cast(Callable[..., Any], fn), *iterables, **how)
+        results = concurrent.futures.Executor.map(resumable, cast(Callable[..., Any], fn), *iterables, **how)
+        return resumable._kept_alive_for(results)
+
+    def _kept_alive_for(self, results: Iterator[Any]) -> Iterator[Any]:
+        # With a `buffersize`, `Executor.map` holds its executor weakly, and ends early in silence once that is gone.
+        yield from results
 
     def options(
         self,
@@ -62,7 +67,7 @@ class Submitter(concurrent.futures.Executor):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         after: TaskFuture | Iterable[TaskFuture] | None = None,
-    ) -> "Submitter":
+    ) -> Submitter:
         """A view of the same client, whose tasks have these options."""
         given = {
             "queue": queue,

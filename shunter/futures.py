@@ -37,7 +37,7 @@ class RemoteTraceback(Exception):
 class TaskFuture(Future[Any]):
     """`cancel` also stops a task that has started."""
 
-    def __init__(self, run: Run, seq: int, task: Task, cancel: Callable[["TaskFuture"], None]) -> None:
+    def __init__(self, run: Run, seq: int, task: Task, cancel: Callable[[TaskFuture], None]) -> None:
         super().__init__()
         self.run, self.seq, self.id, self.is_command = run, seq, task.id, task.call is None
         self._cancel_task: Callable[[TaskFuture], None] | None = cancel

@@ -74,7 +74,7 @@ class Plugins:
     def _register(self, name: str, load: Callable[[], object]) -> None:
         try:
             self._manager.register(load(), name)
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             log.exception("the plugin %s cannot be loaded, and is left out", name)
 
     def implements(self, hook: str) -> bool:
@@ -86,7 +86,7 @@ class Plugins:
         for each in getattr(self._manager.hook, hook).get_hookimpls():
             try:
                 returned.append(each.function(*(arguments[name] for name in each.argnames)))
-            except (Exception, SystemExit):
+            except Exception, SystemExit:
                 log.exception("the plugin %s failed in %s", each.plugin_name, hook)
         return [each for each in returned if each is not None]
 

@@ -26,7 +26,7 @@ class Checkouts:
         self._held: dict[tuple[str, str | None], dict[int, Start]] = {}
 
     @cached_property
-    def _bundles(self) -> "dict[str, Bundle]":
+    def _bundles(self) -> dict[str, Bundle]:
         from shunter.bundles import load_bundles
 
         return load_bundles(self._settings)
@@ -60,7 +60,7 @@ class Checkouts:
             for orders in self._held.values():
                 orders.clear()
 
-    def _fetch(self, bundle: "Bundle", pin: tuple[str, str | None]) -> None:
+    def _fetch(self, bundle: Bundle, pin: tuple[str, str | None]) -> None:
         for pause in _PAUSES_BEFORE_TRIES:
             time.sleep(pause)
             try:

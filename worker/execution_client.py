@@ -5,7 +5,7 @@ from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from ssl import SSLCertVerificationError
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import msgspec
@@ -18,7 +18,6 @@ from shunter.sdk.errors import ShunterError
 if TYPE_CHECKING:
     from shunter.worker.desk import Account
 
-T = TypeVar("T")
 _TIMEOUT = 20
 
 
@@ -45,7 +44,7 @@ class _Problem(msgspec.Struct):
     detail: str
 
 
-def ask(settings: Settings, account: "Account", operation: str, question: bytes) -> Answer:
+def ask(settings: Settings, account: Account, operation: str, question: bytes) -> Answer:
     url = _server(settings)
     if time.monotonic() < account.renew_at:
         try:
@@ -74,7 +73,7 @@ def _server(settings: Settings) -> str:
     )
 
 
-def _post(url: str, body: bytes, expected: type[T], token: str | None = None) -> T:
+def _post[T](url: str, body: bytes, expected: type[T], token: str | None = None) -> T:
     parts = urlsplit(url)
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
     connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
@@ -94,7 +93,7 @@ def _post(url: str, body: bytes, expected: type[T], token: str | None = None) ->
         if response.status == HTTPStatus.OK:
             return msgspec.json.decode(data, type=expected)
         problem = msgspec.json.decode(data, type=_Problem).detail
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         problem = f"expected an answer of Shunter's, found something else. Check {api.EXECUTION_URL}."
     kind = Away if response.status >= 500 else _Unauthorized if response.status == 401 else ShunterError
     raise kind(f"the Execution API at {url} answered {response.status}: {problem}")

@@ -151,7 +151,7 @@ def allow_more_descriptors() -> bool:
     wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return wanted > soft
 

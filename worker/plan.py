@@ -35,7 +35,7 @@ class Plan:
     @classmethod
     def of(
         cls, settings: Settings, queues: str | None = None, slots: int | None = None, name: str | None = None
-    ) -> "Plan":
+    ) -> Plan:
         """Whatever is not given comes from the settings."""
         return cls(
             name=_full_name(name or f"{settings.team or 'shunter'}-{os.getpid()}@%h"),

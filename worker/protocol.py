@@ -1,14 +1,13 @@
 """What a runner and its supervisor say to each other: batches, each behind its length."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
 #: In the environment of each task, and of the supervisor and all below it. They tell whose a stray process is.
 ATTEMPT_VARIABLE = "SHUNTER_ATTEMPT_ID"
 SUPERVISOR_VARIABLE = "SHUNTER_SUPERVISOR"
-T = TypeVar("T")
 
 
 class _Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -79,7 +78,7 @@ def frame(batch: Sequence[_Message]) -> bytes:
     return len(data).to_bytes(4) + data
 
 
-class Unframer(Generic[T]):
+class Unframer[T]:
     def __init__(self, messages: Any) -> None:
         self._decode = msgspec.msgpack.Decoder(list[messages]).decode
         self._buffer = bytearray()

@@ -102,7 +102,7 @@ class _Commands:
         attempts = [str(attempt) for attempt in maybe_list(task_id) or ()]
         try:
             number = signals.signum(signal or "TERM") if terminate else None
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             return nok(f"expected the name of a signal, such as TERM or KILL, found {signal!r}")
         self._engine.soon(partial(self._engine.revoke, attempts, number))
         return ok(f"{'terminating' if terminate else 'revoking'} {', '.join(attempts)}")

@@ -96,7 +96,7 @@ class Supervisor:
                 self._watch()
                 self._enforce_deadlines()
                 self._report()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             pass
         finally:
             self._kill_everything()
@@ -172,7 +172,7 @@ class Supervisor:
                 data = read_channel(fd, _READ_SIZE, task.job, self._desk)
             else:
                 data = os.read(fd, _READ_SIZE)
-        except (BlockingIOError, ConnectionError):
+        except BlockingIOError, ConnectionError:
             return False
         if not data:
             self._close(task, fd)

@@ -99,7 +99,7 @@ def free_memory() -> int:
             statistics = dict(line.split() for line in path.with_name("memory.stat").read_text().splitlines())
             in_use = int(Path("/sys/fs/cgroup", used).read_text()) - int(statistics[cache])
             free = min(free, int(path.read_text()) - in_use)
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             continue  # No such cgroup, or no limit.
     return free
 

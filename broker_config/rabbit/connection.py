@@ -248,7 +248,7 @@ def _take_frame(take: Callable[[tuple[int, int, bytes]], bool], frame: tuple[int
     """py-amqp raises on some headers, such as a time in milliseconds. Without any, the message can be set aside."""
     try:
         return take(frame)
-    except (ValueError, ArithmeticError, RecursionError, struct.error, amqp.FrameSyntaxError):
+    except ValueError, ArithmeticError, RecursionError, struct.error, amqp.FrameSyntaxError:
         kind, channel, payload = frame
         if kind != _HEADER_FRAME:
             raise

@@ -37,15 +37,15 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     def waits(self) -> bool:
         return self.state in ("unknown", "queued")
 
-    def ended(self, outcome: Outcome) -> "Entry":
+    def ended(self, outcome: Outcome) -> Entry:
         return replace(self, state="ended", outcome=outcome)
 
-    def cancelled(self) -> "Entry":
+    def cancelled(self) -> Entry:
         if self.waits:
             return self.ended(Outcome(self.id, "cancelled", "cancelled", "cancelled before it started"))
         return replace(self, cancel=True) if self.state == "running" else self
 
-    def put_back(self, blame: bool, max_redeliveries: int) -> "Entry":
+    def put_back(self, blame: bool, max_redeliveries: int) -> Entry:
         """Take it from its worker. `blame` counts that as a lost delivery."""
         entry = replace(self, state="queued", session=None, lost=self.lost + blame)
         if self.cancel:

@@ -132,6 +132,6 @@ def _select(connection: sql.Connection, keys: Iterable[str]) -> dict[str, bytes]
     }
 
 
-def _among(pieces: list[Piece]) -> sql.ColumnElement[bool]:
+def _among(pieces: Sequence[Piece]) -> sql.ColumnElement[bool]:
     # The first test alone is sure to use the index.
     return _OUTPUT.c.attempt.in_({piece.attempt for piece in pieces}) & sql.tuple_(*_PIECE).in_(pieces)

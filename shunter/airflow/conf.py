@@ -138,7 +138,7 @@ def _celery_config(team: str | None) -> dict[str, Any]:
     """What the user has set in Celery's own terms."""
     try:
         config = dict(json.loads(written(team, "celery", "extra_celery_config") or "{}"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ShunterError("[celery] extra_celery_config: expected a JSON object. Correct it.") from None
     if (path := written(team, "celery", "celery_config_options")) not in ("", _STOCK_CONFIG):
         try:

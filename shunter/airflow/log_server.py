@@ -22,7 +22,7 @@ logger = logging.getLogger("shunter.worker")
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: "_Server"
+    server: _Server
     timeout = 30
 
     def do_GET(self) -> None:

@@ -65,5 +65,5 @@ def _clean_bundles(interval: int) -> None:
         time.sleep(interval)
         try:
             subprocess.run([*_ERRAND, "clean"], stdin=subprocess.DEVNULL, check=True)
-        except (OSError, subprocess.CalledProcessError):
+        except OSError, subprocess.CalledProcessError:
             logger.warning("stale bundle versions could not be removed. The next try is in %d s.", interval)

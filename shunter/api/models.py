@@ -1,14 +1,13 @@
 """What requests and answers have in common: names, numbers and pages."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from fastapi import Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from shunter.sdk.task import MAX_NAME_LENGTH
 
-T = TypeVar("T")
 MAX_NUMBER = 2**31 - 1
 _NO_CONTROLS = r"^[^\x00-\x1f]*$"
 
@@ -35,17 +34,17 @@ class Token(BaseModel):
     expires_in: float
 
 
-class Page(BaseModel, Generic[T]):
+class Page[T](BaseModel):
     items: Sequence[T]
     next: str | None = Field(description="Give it as `after` for the next page. It is null on the last one.")
 
 
-def page_of(items: Sequence[T], limit: int, key: Callable[[T], object]) -> Page[T]:
+def page_of[T](items: Sequence[T], limit: int, key: Callable[[T], object]) -> Page[T]:
     """From up to `limit + 1` items. A page follows a key, not a count, so the last costs as little as the first."""
     return Page.model_construct(items=items[:limit], next=str(key(items[limit - 1])) if len(items) > limit else None)
 
 
-def slice_of(items: Sequence[T], after: int | None, limit: int) -> Page[T]:
+def slice_of[T](items: Sequence[T], after: int | None, limit: int) -> Page[T]:
     """For a list that is read whole anyway."""
     start = after or 0
     return page_of(items[start : start + limit + 1], limit, lambda _: start + limit)

@@ -59,7 +59,7 @@ def _forgiving(lifespan: Lifespan[Any]) -> Lifespan[Any]:
         async with AsyncExitStack() as stack:
             try:
                 state = await stack.enter_async_context(lifespan(app))
-            except (Exception, SystemExit):
+            except Exception, SystemExit:
                 state = None
                 logger.exception("a plugin's routes failed to start")
             yield state

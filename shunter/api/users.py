@@ -157,7 +157,7 @@ def _no_such(name: str) -> NotFound:
     return NotFound(f"there is no user {quote(name)}. See `shunter users list`.")
 
 
-def _row(database: Database, name: str) -> "Record | None":
+def _row(database: Database, name: str) -> Record | None:
     with database.read() as connection:
         return connection.execute(users.select().where(users.c.name == name)).first()
 

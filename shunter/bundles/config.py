@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
@@ -57,10 +58,11 @@ def _build(settings: Settings, entry: _Entry) -> Bundle:
         raise ShunterError("expected a name of up to 100 letters, digits and _ . - characters.")
     settings.for_team(entry.team_name or None)
     kind = _BUILT_IN.get(entry.classpath) or _find_class(settings, entry.classpath)
+    signature = inspect.signature(kind, annotation_format=Format.FORWARDREF)
     try:
-        inspect.signature(kind).bind(settings, entry.name, **entry.kwargs)
+        signature.bind(settings, entry.name, **entry.kwargs)
     except TypeError as error:
-        known = list(inspect.signature(kind).parameters)[2:]
+        known = list(signature.parameters)[2:]
         raise ShunterError(f"its kwargs do not fit ({error}). They may be {', '.join(known)}.") from None
     for key, expected in get_type_hints(kind.__init__).items() if entry.classpath in _BUILT_IN else ():
         try:

@@ -28,7 +28,7 @@ def require_extra() -> None:
 
 
 @contextmanager
-def opened(options: argparse.Namespace) -> Iterator[tuple["Settings", "Database"]]:
+def opened(options: argparse.Namespace) -> Iterator[tuple[Settings, Database]]:
     from shunter.scheduler.database import Database
 
     require_extra()

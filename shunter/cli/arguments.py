@@ -2,14 +2,14 @@
 
 import argparse
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from shunter.sdk.values import parse_duration
 
 if TYPE_CHECKING:
     from shunter.broker_config.settings import Settings
 
-Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+type Commands = argparse._SubParsersAction[Any]
 Handler = Callable[[argparse.Namespace], int | None]
 
 
@@ -42,7 +42,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def load_settings(options: argparse.Namespace) -> "Settings":
+def load_settings(options: argparse.Namespace) -> Settings:
     """Those of `--team`, if the command has that flag, checked."""
     from shunter.broker_config.settings import Settings
     from shunter.cli.terminal import say

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -14,10 +13,8 @@ from shunter.scheduler.dags.catalog import ACTIVE, DagError, DagInfo
 from shunter.scheduler.dags.waits import Question
 from shunter.scheduler.operations.wording import span
 
-T = TypeVar("T")
 
-
-def print_found(found: Sequence[T], view: Callable[[Sequence[T]], RenderableType], as_json: bool) -> None:
+def print_found[T](found: Sequence[T], view: Callable[[Sequence[T]], RenderableType], as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:

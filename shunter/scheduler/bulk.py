@@ -17,11 +17,11 @@ class Bulk:
         self._compiled: dict[tuple[str, str], tuple[str, Callable[[Row], Any] | None]] = {}
 
     @classmethod
-    def insert(cls, table: sql.Table, *columns: str) -> "Bulk":
+    def insert(cls, table: sql.Table, *columns: str) -> Bulk:
         return cls(table.insert().values({name: sql.bindparam(name) for name in columns}).inline(), *columns)
 
     @classmethod
-    def update(cls, table: sql.Table, *columns: str) -> "Bulk":
+    def update(cls, table: sql.Table, *columns: str) -> Bulk:
         """Each row has these columns, and then the table's key."""
         keys = {f"key_{column.name}": column for column in table.primary_key}
         statement = table.update().where(*(column == sql.bindparam(name) for name, column in keys.items()))

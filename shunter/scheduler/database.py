@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from itertools import batched
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -15,8 +15,7 @@ from shunter.broker_config.settings import Settings
 from shunter.scheduler import api_tables, tables
 from shunter.sdk.errors import ShunterError
 
-T = TypeVar("T")
-Record: TypeAlias = "sql.Row[*tuple[Any, ...]]"
+type Record = sql.Row[*tuple[Any, ...]]
 _CLOCKS = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
     "postgresql": "CAST(extract(epoch FROM clock_timestamp()) AS double precision)",
@@ -147,7 +146,7 @@ def _create_engine(text: str, source: str) -> sql.Engine:
             hide_parameters=True,
             connect_args={"connect_timeout": 5},
         )
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise ShunterError(
             f"{where}: expected the URL of a SQLite file, or of a PostgreSQL or MySQL database, "
             f"found {urls.mask(text) if '://' in text else 'something else'}."
@@ -180,8 +179,6 @@ def storable(text: str) -> str:
     return text[:_MAX_TEXT].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
-def in_batches(items: Iterable[T], size: int = 900) -> Iterator[Sequence[T]]:
+def in_batches[T](items: Iterable[T], size: int = 900) -> Iterator[Sequence[T]]:
     """The default size fits any database's `IN`."""
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
+    return batched(items, size, strict=False)

@@ -24,13 +24,13 @@ class Installation:
         return Executors(self.settings, lambda: list_teams(self.database))
 
     @cached_property
-    def listeners(self) -> "Listeners":
+    def listeners(self) -> Listeners:
         from shunter.plugins import Plugins, plugins_folder
         from shunter.scheduler.dags.listeners import Listeners
 
         return Listeners(Plugins(plugins_folder(self.settings)))
 
-    def tell_listeners(self, run: "Run", task: str | None, state: str, reason: str | None) -> None:
+    def tell_listeners(self, run: Run, task: str | None, state: str, reason: str | None) -> None:
         """For `Loop.on_move`. Plugins are not loaded until there is something to tell."""
         self.listeners.moved(run, task, state, reason)
 

@@ -47,7 +47,7 @@ _NEXT_PAGE = (
 class Backlog:
     """A run's ready tasks for one queue. The first few are in memory; the database has them all."""
 
-    def __init__(self, run: "Run", executor: str, queue: str) -> None:
+    def __init__(self, run: Run, executor: str, queue: str) -> None:
         self.run, self.executor, self.queue = run, executor, queue
         self.in_flight = 0
         self._heap: list[Ready] = []
@@ -102,7 +102,7 @@ class Flight:
 class Finished:
     """A task in its final state."""
 
-    run: "Run"
+    run: Run
     seq: int
     id: str
     state: str
@@ -135,7 +135,7 @@ class Observer(Protocol):
 
     def tasks_finished(self, finished: list[Finished]) -> None: ...
 
-    def run_ended(self, run: "Run") -> None:
+    def run_ended(self, run: Run) -> None:
         """`run.state` is its final state, or None if another process has taken it over."""
 
     def notice(self, text: str) -> None: ...

@@ -4,11 +4,12 @@ import functools
 import inspect
 import re
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self, overload
 
 from shunter.sdk.errors import ShunterError, quote, suggest
 from shunter.sdk.task import DAG_CALL, Task
@@ -24,16 +25,16 @@ _OPTIONS = ("task_id", "queue", "executor", "retries", "retry_delay", "timeout",
 _AIRFLOW_NAMES = {"execution_timeout": "timeout", "priority_weight": "priority"}
 _WITHOUT_EFFECT = ("owner", "doc_md", "multiple_outputs")
 _ID = re.compile(r"[\w.-]{1,240}")
-Function: TypeAlias = Callable[..., Any]
-Tasks: TypeAlias = "Result | Iterable[Result]"
+type Function = Callable[..., Any]
+type Tasks = Result | Iterable[Result]
 
 
 @dataclass
 class Reading:
     """What this process has seen of Dags so far."""
 
-    dags: "list[DAG]" = field(default_factory=list)
-    open: "list[DAG]" = field(default_factory=list)
+    dags: list[DAG] = field(default_factory=list)
+    open: list[DAG] = field(default_factory=list)
     #: In a task's process, which needs its function and nothing else.
     for_a_task: bool = False
     #: A Dag and task, after which the rest of the Dag's function need not run.
@@ -94,7 +95,7 @@ class DAG:
     def __exit__(self, *_: object) -> None:
         reading.open.pop()
 
-    def zone(self) -> "ZoneInfo":
+    def zone(self) -> ZoneInfo:
         """`timezone`, or else that of `start_date`, or else UTC."""
         from zoneinfo import ZoneInfo
 
@@ -106,7 +107,7 @@ class DAG:
             )
         try:
             return ZoneInfo(name or "UTC")
-        except (KeyError, ValueError, TypeError, OSError):
+        except KeyError, ValueError, TypeError, OSError:
             raise ShunterError(f"expected a time zone's name, such as 'Europe/Paris', found {quote(name)}.") from None
 
     def free_id(self, wanted: str) -> str:
@@ -152,7 +153,7 @@ class Result:
     def __init__(self, node: Node, keys: tuple[str | int, ...] = ()) -> None:
         self.node, self.keys = node, keys
 
-    def __getitem__(self, key: str | int) -> "Result":
+    def __getitem__(self, key: str | int) -> Result:
         if not isinstance(key, str | int):
             self._too_early()
         return Result(self.node, (*self.keys, key))
@@ -165,11 +166,11 @@ class Result:
         chain(earlier, self)
         return earlier
 
-    def __rrshift__(self, earlier: Tasks) -> "Result":
+    def __rrshift__(self, earlier: Tasks) -> Result:
         chain(earlier, self)
         return self
 
-    def __rlshift__(self, later: Tasks) -> "Result":
+    def __rlshift__(self, later: Tasks) -> Result:
         chain(self, later)
         return self
 
@@ -210,10 +211,10 @@ class TaskFunction:
     def __init__(self, function: Function, bash: bool, options: dict[str, Any], fixed: dict[str, Any]) -> None:
         self.function, self._bash, self._options, self._fixed = function, bash, options, fixed
 
-    def override(self, **options: Any) -> "TaskFunction":
+    def override(self, **options: Any) -> TaskFunction:
         return TaskFunction(self.function, self._bash, self._options | _checked_options(options), self._fixed)
 
-    def partial(self, **kwargs: Any) -> "TaskFunction":
+    def partial(self, **kwargs: Any) -> TaskFunction:
         """With arguments that are the same for every task of an `expand`."""
         return TaskFunction(self.function, self._bash, self._options, self._fixed | kwargs)
 
@@ -270,7 +271,10 @@ def _check_arguments(node: Node, args: Any, kwargs: dict[str, Any]) -> None:
         raise ShunterError(f"the arguments of {node.task.id!r} do not fit its function: {error}.") from None
 
 
-signature_of = functools.lru_cache(64)(inspect.signature)
+@functools.lru_cache(64)
+def signature_of(function: Function) -> inspect.Signature:
+    # Annotations may name what is imported only for type checkers.
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def _without_results(value: Any, path: list[str | int], node: Node, refs: list[Any]) -> Any:
@@ -293,7 +297,7 @@ class TaskDecorator:
         self._bash = bash
 
     @property
-    def bash(self) -> "TaskDecorator":
+    def bash(self) -> TaskDecorator:
         """The function returns a command for bash, whose last line of output is the task's result."""
         return TaskDecorator(bash=True)
 

@@ -50,7 +50,7 @@ class Connection:
     extra: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def get(cls, name: str) -> "Connection":
+    def get(cls, name: str) -> Connection:
         """The team's connection, else the global one."""
         check_name(name, "a connection's name")
         answer = _ask("connection", name=name)
@@ -103,15 +103,17 @@ def _exchange(question: bytes) -> dict[str, Any]:
             near.shutdown(socket.SHUT_WR)
             with near.makefile("rb") as answer:
                 return dict(json.load(answer))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {"error": "the worker was too busy to pass a question on to the API server.", "passing": True}
 
 
 def _hand_to_supervisor(far: socket.socket) -> None:
-    # Only a fork of the supervisor has the channel. Any other process has something else under its number.
-    if getattr(sys.modules["__main__"].__spec__, "name", None) != _SUPERVISOR:
+    # Only a fork of the supervisor has the channel. Any other process has something else under its number,
+    # such as one of multiprocessing's, which imports the supervisor's module again under another name.
+    main = sys.modules["__main__"]
+    if main.__name__ != "__main__" or getattr(main.__spec__, "name", None) != _SUPERVISOR:
         raise ShunterError(
-            "variables, connections and stored values can be used only inside a running Python task. "
+            "variables, connections and stored values can be used only in a running Python task's own process. "
             "Move this call into the task's function."
         )
     channel = socket.socket(fileno=CHANNEL_FD)

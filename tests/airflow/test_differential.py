@@ -32,7 +32,7 @@ def routes_of_airflow(teams_first=False):
         cache.clear()
     try:
         names = module.ExecutorLoader.get_executor_names(validate_teams=False)
-    except (AirflowConfigException, ValueError):
+    except AirflowConfigException, ValueError:
         return REFUSED
     # Airflow refuses these two later, with the database and when it imports the class.
     if any(name.team_name not in (None, *TEAMS) or "." not in name.module_path.strip(".") for name in names):

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -23,6 +23,11 @@ def measure(name):
 def read_many(count):
     with ThreadPoolExecutor(20) as pool:
         return list(pool.map(lambda number: Variable.get(f"missing{number}", number), range(count)))
+
+
+def read_in_another_process(name):
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(read, name).result()
 
 
 def read_before_and_after(name, gate):

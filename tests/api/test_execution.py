@@ -94,6 +94,7 @@ def test_tasks_read_and_store_and_their_secrets_are_masked(site, either_executor
         call("store_then_fail_once", retries=1),
         call("read_many", 60),
         call("read", "absent"),
+        call("read_in_another_process", "plain"),
         call("spill"),
     ]
     ended = site.run(tasks, status=1)
@@ -101,6 +102,7 @@ def test_tasks_read_and_store_and_their_secrets_are_masked(site, either_executor
     assert ended["store_then_fail_once"]["result"] == "void"
     assert ended["read_many"]["result"] == [*range(60)]
     assert "there is no variable 'absent'" in ended["read"]["reason"]
+    assert "a running Python task's own process" in ended["read_in_another_process"]["reason"]
     assert ended["spill"]["stdout"].endswith("* visible\n") and ended["spill"]["stderr"].startswith("*" * 10)
     assert ended["spill"]["reason"].endswith("refused **********")
     assert "hush" not in "".join([site.shunter("logs", "last", "spill").stdout, *(p.logs() for p in site.processes)])

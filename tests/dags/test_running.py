@@ -89,6 +89,12 @@ def test_options_and_failures(dags):
         assert results[name]["state"] == "failed" and cause in results[name]["reason"], results[name]
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports(dags):
+    dags.define("typed", "@task\ndef echo(value: Unimported) -> Unimported:\n    return value\necho(7)")
+    dags.serve()
+    assert dags.run("typed")["echo"]["result"] == 7
+
+
 def test_a_large_dag_gives_each_task_its_own_arguments(dags):
     """Its tasks' processes leave the Dag's function early."""
     dags.write(

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures as futures
 import functools
+import itertools
 import os
 import sys
 import traceback
@@ -39,6 +40,13 @@ def test_functions_and_commands_give_their_results(client, tmp_path):
     assert (done.stdout, done.stderr, done.exit_code) == ("a; exit 1\n", "warned\n", 0)
     assert client.submit(["echo", "$HOME"], tmp_path, 7).result().stdout == f"$HOME {tmp_path} 7\n"
     assert os.fsencode(client.submit(r"printf '\377'").result().stdout) == b"\xff"
+
+
+def test_map_with_a_buffer_reads_its_input_as_it_goes(local):
+    numbers = itertools.count()
+    results = local.options(retries=1).map(functions.add, numbers, buffersize=2)
+    assert list(itertools.islice(results, 10)) == list(range(10))
+    assert next(numbers) == 12
 
 
 def test_map_keeps_order_and_as_completed_does_not(client, ledger):

@@ -80,7 +80,7 @@ class RabbitServer(Process):
         try:
             with self.channel():
                 return True
-        except (OSError, amqp.AMQPError):
+        except OSError, amqp.AMQPError:
             return False
 
     def wait_until_ready(self):

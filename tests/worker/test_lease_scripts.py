@@ -26,7 +26,7 @@ picks = st.integers(0, 50)
 class Expected:
     sent: Sent
     state: str = "queued"
-    holder: "Worker | None" = None
+    holder: Worker | None = None
     delivery: int = 0
     lost: int = 0
     cancelled: bool = False

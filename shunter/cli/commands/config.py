@@ -81,7 +81,7 @@ def check(options: argparse.Namespace) -> int:
     return 2 if "error" in levels else 1 if "unreachable" in levels else 0
 
 
-def _load_scope(options: argparse.Namespace) -> "Settings":
+def _load_scope(options: argparse.Namespace) -> Settings:
     """Not validated: these commands are how a wrong value is found."""
     from shunter.broker_config.settings import Settings
 
@@ -99,7 +99,7 @@ def _load_scope(options: argparse.Namespace) -> "Settings":
     return settings
 
 
-def _describe(settings: "Settings", option: "Option[Any]") -> dict[str, Any]:
+def _describe(settings: Settings, option: Option[Any]) -> dict[str, Any]:
     from shunter.broker_config.settings import shown
 
     row: dict[str, Any] = {"section": option.section, "key": option.key, "value": "", "source": None, "problem": None}

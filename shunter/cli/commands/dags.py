@@ -41,7 +41,7 @@ def register(commands: Commands) -> None:
 
 
 @contextmanager
-def _opened(options: argparse.Namespace) -> Iterator[tuple["Database", "Teams"]]:
+def _opened(options: argparse.Namespace) -> Iterator[tuple[Database, Teams]]:
     from shunter.executor.routing import require_team
     from shunter.scheduler.installation import Installation
     from shunter.scheduler.teams import list_teams
@@ -100,7 +100,7 @@ def _read_conf(text: str) -> dict[str, Any]:
 
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         raise ShunterError(f'expected a JSON object for --conf, such as {{"day": 3}}, found {quote(text)}.') from None
 
 

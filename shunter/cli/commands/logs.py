@@ -45,7 +45,7 @@ class _Printer:
         self._mid_line = False
         self.last: Passage | None = None
 
-    def print(self, passage: "Passage") -> None:
+    def print(self, passage: Passage) -> None:
         last, self.last = self.last, passage
         if last and (last.task, last.attempt) == (passage.task, passage.attempt):
             if last.delivery != passage.delivery:

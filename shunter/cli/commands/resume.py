@@ -35,7 +35,7 @@ def resume(options: argparse.Namespace) -> int:
         return Foreground(installation, lease, options.json).drive()
 
 
-def _take_over(database: "Database", run: int) -> "Lease":
+def _take_over(database: Database, run: int) -> Lease:
     """An owner on another host may have died a moment ago. Only its lease can tell."""
     from shunter.scheduler.ownership import Owned, take_over
 

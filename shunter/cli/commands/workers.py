@@ -71,7 +71,7 @@ def _names(options: argparse.Namespace) -> list[str]:
     return options.names or ["*"]
 
 
-def _report(options: argparse.Namespace, replies: "list[Reply]") -> int:
+def _report(options: argparse.Namespace, replies: list[Reply]) -> int:
     from shunter.cli.overview import print_json
 
     if options.json:

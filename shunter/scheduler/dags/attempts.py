@@ -26,7 +26,7 @@ def read_dag_run(connection: sql.Connection, run: int, has_waits: bool) -> DagRu
     return DagRun(row.dag_id, (row.bundle, row.bundle_version), params, logical_date, has_waits)
 
 
-def ended_wait(connection: sql.Connection, flight: Flight) -> "Record | None":
+def ended_wait(connection: sql.Connection, flight: Flight) -> Record | None:
     """The wait that this attempt resumes from. A retry starts from the top, and has none."""
     run, number = flight.backlog.run, flight.attempt.number
     if number == 1:
@@ -55,7 +55,7 @@ class Values:
             for key in keys:
                 try:
                     value = value[key]
-                except (LookupError, TypeError):
+                except LookupError, TypeError:
                     raise ShunterError(f"what {name!r} returned has no item {quote(key)}") from None
             place = arguments
             for key in path[:-1]:
@@ -71,7 +71,7 @@ def check_size(size: int) -> None:
         )
 
 
-def completed(flight: Flight, values: Values, wait: "Record | None") -> Attempt:
+def completed(flight: Flight, values: Values, wait: Record | None) -> Attempt:
     """It depends only on what is stored, so a new owner makes the same message."""
     run, task = flight.backlog.run, flight.attempt.task
     assert run.dag is not None

@@ -164,7 +164,7 @@ def rerun(database: Database, run: int) -> None:
         let_go(connection, [lease])
 
 
-def lock_dag(connection: sql.Connection, dag_id: str) -> "Record | None":
+def lock_dag(connection: sql.Connection, dag_id: str) -> Record | None:
     """Its row, which nobody else can change until this transaction ends."""
     connection.execute(dags.update().where(dags.c.dag_id == dag_id).values(paused=dags.c.paused))
     return connection.execute(dags.select().where(dags.c.dag_id == dag_id)).first()

@@ -53,7 +53,7 @@ class Trigger:
     code: Code
     #: Its class, task and run, for messages.
     label: str
-    host: "_Host | None" = None
+    host: _Host | None = None
     deaths: int = 0
     warned: bool = False
 
@@ -67,7 +67,7 @@ class Ending(NamedTuple):
 class _Host:
     """Its process is started, fed and heard by threads, so that none of that can hold up the triggerer."""
 
-    def __init__(self, place: tuple[Code | None, str | None], launch: Callable[["_Host"], None]) -> None:
+    def __init__(self, place: tuple[Code | None, str | None], launch: Callable[[_Host], None]) -> None:
         self.place = place
         self.keys: set[str] = set()
         self.orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()

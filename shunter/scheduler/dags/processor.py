@@ -197,7 +197,7 @@ def _read_report(report: Path, outcome: Outcome, path: str) -> Parsed:
         if report.stat().st_size > _MAX_REPORT_BYTES:
             return Parsed(error=f"its Dags take more than {_MAX_REPORT_BYTES >> 20} MiB as JSON. Split it.")
         return msgspec.json.decode(report.read_bytes(), type=Parsed)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         pass
     stack = report.with_name(f"{report.name}.stack")
     # The stack has its most recent call first, and escapes what is not ASCII.

@@ -38,7 +38,7 @@ class Timetable(msgspec.Struct, frozen=True, omit_defaults=True):
     def check(self) -> None:
         try:
             ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
+        except ZoneInfoNotFoundError, ValueError, OSError:
             raise ShunterError(f"expected a time zone such as 'Europe/Paris', found {quote(self.timezone)}.") from None
         if self.catchup and self.start is None:
             raise ShunterError("catchup=True needs a start_date to catch up from. Give one.")
@@ -57,7 +57,7 @@ class Timetable(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ShunterError(f"expected at least a second between runs, found {self.schedule:g} s.")
         try:
             datetime.fromtimestamp(self.first(time.time(), None) or 0, UTC)
-        except (OverflowError, ValueError, OSError):
+        except OverflowError, ValueError, OSError:
             raise ShunterError("its first run would be after the year 9999. Correct start_date or schedule.") from None
 
     def first(self, now: float, last: float | None) -> float | None:

@@ -44,7 +44,7 @@ class Group:
         )
 
 
-def select_runs(database: Database) -> "sql.Select[*tuple[object, ...]]":
+def select_runs(database: Database) -> sql.Select[*tuple[object, ...]]:
     """Rows that `owner_of` can read."""
     return sql.select(runs, database.now.label("now")).where(runs.c.state != states.LOADING)
 
@@ -108,7 +108,7 @@ def count_groups(connection: sql.Connection, run: int, among: Sequence[str] = AL
     return groups
 
 
-def _grouped(connection: sql.Connection, run: int, rows: "sql.Select[*tuple[Any, ...]]") -> list[Group]:
+def _grouped(connection: sql.Connection, run: int, rows: sql.Select[*tuple[Any, ...]]) -> list[Group]:
     key = rows.subquery().c
     counted = sql.select(key.state, key.executor, key.queue, sql.func.count()).group_by(*key)
     return [Group(run, *row) for row in connection.execute(counted)]
