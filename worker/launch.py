@@ -1,4 +1,4 @@
-"""Start one task's process, in a session of its own: a command by posix_spawn, a function by fork."""
+"""Start one task's process, in a process group of its own: a command by posix_spawn, a function by fork."""
 
 import _signal  # type: ignore[import-not-found]
 import atexit
@@ -130,8 +130,9 @@ class Launcher:
         dup = os.POSIX_SPAWN_DUP2
         actions = ((dup, fds[0], 1), (dup, fds[1], 2), (dup, fds[2], _LIFELINE_FD))
         try:
+            # Not `setsid`, which portable builds of Python lack. The supervisor's session has no terminal either.
             return os.posix_spawn(
-                program, argv, environment, file_actions=actions, setsid=True, setsigdef=_IGNORED_BY_PYTHON
+                program, argv, environment, file_actions=actions, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON
             )
         except OSError as error:
             if is_shortage(error):

@@ -19,7 +19,7 @@ class Running(Protocol):
 class Orphans:
     def __init__(self) -> None:
         self._subreaper = system.Subreaper()
-        #: For each orphan, the jobs that may have started it: one, unless it hid both its session and environment.
+        #: For each orphan, the jobs that may have started it: one, unless it left its group and hid its environment.
         self._suspects: dict[int, set[int]] = {}
 
     def __bool__(self) -> bool:
@@ -60,7 +60,8 @@ class Orphans:
 
 
 def _possible_parents(pid: int, running: Mapping[int, Running]) -> set[int]:
-    if (session := strays.session_of(pid)) and session in running:
-        return {running[session].job}
+    for leader in (strays.group_of(pid), strays.session_of(pid)):
+        if leader and leader in running:
+            return {running[leader].job}
     attempt = strays.attempt_of(pid)
     return {task.job for task in running.values() if attempt in (None, task.attempt)}

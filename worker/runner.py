@@ -227,7 +227,9 @@ class Runner:
         except subprocess.TimeoutExpired:
             self._process.kill()
         if self._process.wait() != 0 or not system.LINUX:
-            strays.kill_survivors(self._id, {job.pid for job in self._jobs.values() if job.pid})
+            # Commands stay in the supervisor's session, and functions lead their own.
+            sessions = {self._process.pid, *(job.pid for job in self._jobs.values() if job.pid)}
+            strays.kill_survivors(self._id, sessions)
         for job in self._jobs.values():
             for cursor in self._cursors(job):
                 cursor.discard()

@@ -12,15 +12,15 @@ from tests.harness import wait_until
 from tests.harness.processes import is_alive, program
 
 # Each is a different way to get out from under a parent.
-SCATTER = "sleep 300 & setsid sleep 300 & (env -i setsid sleep 300 &) ; "
+SCATTER = "sleep 300 & setsid sleep 300 & (env -i setsid sleep 300 &) ; (env -i timeout 300 sleep 300 &) ; "
 
 
 def scattered_processes(worker):
     def found():
         below = worker.descendants()
-        return below if sum(_command(process) == ["sleep", "300"] for process in below) == 3 else None
+        return below if sum(_command(process) == ["sleep", "300"] for process in below) == 4 else None
 
-    return wait_until(found, "the task's three children")
+    return wait_until(found, "the task's four children")
 
 
 def _command(process):
