@@ -3,16 +3,15 @@
 import argparse
 import atexit
 import gc
-import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import NoReturn
+from typing import Any
 
 from shunter.cli import commands
 from shunter.cli.terminal import open_closed_streams, say, silence
-from shunter.sdk.errors import ShunterError, suggest
+from shunter.sdk.errors import ShunterError
 
 BAD_USAGE = 2
 INTERRUPTED = 130
@@ -33,10 +32,10 @@ class _Version(argparse.Action):
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        if unknown := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)$", message):
-            message += "." + suggest(unknown[1], re.findall(r"[\w-]+", unknown[2]))
-        super().error(message)
+    """A class, so that the parsers of the commands suggest too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "suggest_on_error": True})
 
 
 def build_parser() -> argparse.ArgumentParser:

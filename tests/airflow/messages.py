@@ -26,7 +26,7 @@ def with_expired_token(message):
     token = workload["token"]
     claims = jwt.decode(token, options={"verify_signature": False})
     claims |= dict.fromkeys(("iat", "nbf"), int(time.time()) - 7200) | {"exp": int(time.time()) - 3600}
-    workload["token"] = jwt.encode(claims, SECRET, "HS512", jwt.get_unverified_header(token))
+    workload["token"] = jwt.encode(claims, jwt.Key.load(SECRET, "HS512"), "HS512", jwt.get_unverified_header(token))
     body[0][0] = json.dumps(workload)
     envelope["properties"]["delivery_tag"] += "-copy"
     return json.dumps({**envelope, "body": json.dumps(body)})

@@ -21,7 +21,7 @@ def test_a_tasks_log_shows_live_and_afterwards(stack):
     def status(name, claimed=None, key=SECRET, age=0):
         now = int(time.time()) - age
         claims = {"aud": "task-instance-logs", "iat": now, "nbf": now, "exp": now + 30, "filename": claimed or name}
-        headers = {"Authorization": jwt.encode(claims, key, "HS512")} if key else {}
+        headers = {"Authorization": jwt.encode(claims, jwt.Key.load(key, "HS512"), "HS512")} if key else {}
         return fetch(f"http://127.0.0.1:{stack.log_port}/log/{name}", headers=headers)[0]
 
     logs = stack.home / "logs"

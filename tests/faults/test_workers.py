@@ -74,11 +74,12 @@ def test_tasks_die_when_worker_and_supervisor_are_killed_at_once(site, broker, l
 
 def test_a_killed_supervisor_is_replaced(site, broker, ledger):
     worker = site.worker()
-    run = site.start_run([ledger.held()])
+    run = site.start_run([f"(env -i timeout 300 sleep 300 &) ; {ledger.held()}"])
     [start] = ledger.wait_for_starts(1)
+    [stray] = wait_until(lambda: [each for each in worker.descendants() if _command(each) == ["sleep", "300"]], "it")
     psutil.Process(worker.pid).children()[0].kill()
     ledger.wait_for_starts(2)
-    assert not is_alive(start.pid)
+    assert not is_alive(start.pid) and not is_alive(stray.pid)
     ledger.open_gate()
     assert run.finish()["1"]["attempts"] == 1
 

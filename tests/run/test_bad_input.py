@@ -108,7 +108,8 @@ def test_a_long_cycle_is_shown_briefly(refused, tmp_path):
     ("arguments", "cause"),
     [
         ("", "COMMAND"),
-        ("rnu", "Did you mean 'run'?"),
+        ("rnu", "maybe you meant 'run'?"),
+        ("dags lst", "maybe you meant 'list'?"),
         ("run", "expected one of"),
         ("run t.txt -- true", "expected one of"),
         ("run missing.txt", "No such file"),
