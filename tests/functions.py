@@ -24,6 +24,10 @@ def pid():
     return os.getpid()
 
 
+def descriptors():
+    return [fd for fd in range(200) if os.path.exists(f"/dev/fd/{fd}")]
+
+
 def nap(seconds):
     time.sleep(seconds)
     return seconds

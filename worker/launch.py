@@ -102,13 +102,15 @@ class Launcher:
         if order.call == DAG_CALL and (runtime := DAG_CALL.partition(":")[0]) not in sys.modules:
             import_module(runtime)  # Once for all Dags' tasks, and never on a worker that gets none.
             gc.freeze()
+        # Portable builds of Python close a range one number at a time, and the limit may be a million.
+        highest = max(map(int, os.listdir("/dev/fd")))
         # A stop that comes before the child has its own handlers must wait for them, not vanish into ours.
         # Around a fork, each page that is touched is copied, and the enums of `signal` touch a hundred.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, HANDLED_SIGNALS)
         try:
             pid = os.fork()
             if pid == 0:
-                _become_task(order, fds, mask)
+                _become_task(order, fds, highest, mask)
             return pid
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
@@ -157,7 +159,7 @@ def allow_more_descriptors() -> bool:
     return wanted > soft
 
 
-def _become_task(order: Start, fds: list[int], mask: set[int]) -> NoReturn:
+def _become_task(order: Start, fds: list[int], highest: int, mask: set[int]) -> NoReturn:
     code = 1
     try:
         os.setsid()
@@ -170,7 +172,7 @@ def _become_task(order: Start, fds: list[int], mask: set[int]) -> NoReturn:
         os.dup2(fds[2], _LIFELINE_FD)
         os.dup2(fds[3], CHANNEL_FD, inheritable=False)
         os.closerange(CHANNEL_FD + 1, _LIFELINE_FD)
-        os.closerange(_LIFELINE_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        os.closerange(_LIFELINE_FD + 1, highest + 1)
         for name, value in order.env.items():
             os.environ[name] = value
         sys.path.insert(0, os.getcwd())

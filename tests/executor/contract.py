@@ -79,6 +79,14 @@ class Contract:
     def test_each_attempt_has_a_new_process(self, driver):
         assert len({driver.run(call="tests.functions:pid").result for _ in range(5)} - {os.getpid()}) == 5
 
+    def test_a_function_holds_nothing_of_other_tasks(self, driver, ledger):
+        alone = driver.run(call="tests.functions:descriptors").result
+        for _ in range(3):
+            driver.submit(ledger.held())
+        driver.until(lambda: len(ledger.starts) == 3, "three starts")
+        assert driver.run(call="tests.functions:descriptors").result == alone
+        ledger.open_gate()
+
     def test_an_exception_comes_with_its_traceback(self, driver):
         outcome = driver.run(call="tests.functions:divide", args=[1, 0])
         assert (outcome.state, outcome.reason) == ("failed", "ZeroDivisionError: division by zero")
