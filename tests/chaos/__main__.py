@@ -64,7 +64,7 @@ def inject(cluster, plan):
         def note(event, kind, target):
             writer.write(f"{Path('/proc/uptime').read_text().split()[0]} {event} {kind} {target}\n".encode())
 
-        while under_way or cluster.processes["submitter"].status == "running":
+        while under_way or cluster.keep_submitting():
             now = time.monotonic()
             if new := reader.read().count(b"\n"):
                 lines, last_progress = lines + new, now
@@ -111,6 +111,7 @@ def run(site, count, seed, breakage):
     )
     if any(verdict.counts):
         print("  for example:", verdict.lost[:5], verdict.two_final_states[:5], verdict.unexplained_repeats[:5])
+        print("  the submitter's last words:", *cluster.submitters[-1].stderr().splitlines()[-15:], sep="\n    ")
     return verdict
 
 
@@ -119,14 +120,16 @@ def main():
     parser.add_argument("--tasks", type=int, default=100_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--break", dest="breakage", choices=BREAKAGES, help="put a bug in: the checker must object")
-    parser.add_argument("--keep", action="store_true", help="keep the ledger and the logs")
+    parser.add_argument("--keep", action="store_true", help="keep the ledger and the logs of a clean run too")
     options = parser.parse_args()
     clean = True
     for seed in options.seeds:
         folder = Path(tempfile.mkdtemp(prefix="shunter-chaos-"))
         with closing(Site(folder)) as site:
-            clean &= not any(run(site, options.tasks, seed, options.breakage).counts)
-        print(f"  kept in {folder}") if options.keep else shutil.rmtree(folder)
+            failed = any(run(site, options.tasks, seed, options.breakage).counts)
+        clean &= not failed
+        keep = options.keep or (failed and not options.breakage)
+        print(f"  kept in {folder}") if keep else shutil.rmtree(folder)
     return 0 if clean else 1
 
 

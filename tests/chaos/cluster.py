@@ -63,6 +63,15 @@ class Cluster:
         self.processes["submitter"] = self.site.spawn(*arguments, "--json", env=self._through_proxy("submitter"))
         self.submitters.append(self.processes["submitter"])
 
+    def keep_submitting(self):
+        """Whether the run goes on. A `resume` that finds Redis down refuses to begin, and an operator tries again."""
+        submitter = self.processes["submitter"]
+        if submitter.status == "running":
+            return True
+        if refused := submitter.stderr().startswith("error: cannot use Redis"):
+            self._submit("resume", "last")
+        return refused
+
     def _listen_to_results(self):
         """While Redis keeps its data, it must announce only one ending of an attempt."""
         while not self.site.closed:
