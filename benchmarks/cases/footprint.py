@@ -53,3 +53,18 @@ def measure_million(site):
     yield Figure("1,000,000 lines: time for each task", "ms", [large], "100,000 lines", [small], 0.83)
     yield Figure("1,000,000 lines: the submitter's peak memory", "MB", [memory], target=500)
     yield Figure("1,000,000 lines: until the first task starts", "s", [first_start], target=15)
+
+
+def measure_redis(site, workers=10, count=2000, seconds=20):
+    """What sizing needs, beside the cost of a task in a burst."""
+    with arena(site, "shunter one") as running:
+        redis = family(running.redis)
+        before = cpu_seconds(redis)
+        running.submitter("round_trips", count)
+        yield Figure("Redis CPU for each task that comes alone", "µs", [(cpu_seconds(redis) - before) / count * 1e6])
+        for _ in range(workers - 1):
+            running.site.worker()
+        before = cpu_seconds(redis)
+        time.sleep(seconds)
+        share = (cpu_seconds(redis) - before) / seconds * 100
+        yield Figure(f"Redis CPU with {workers} idle workers", "% of a core", [share])

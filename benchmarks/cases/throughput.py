@@ -55,7 +55,7 @@ def measure_true(site):
     for ours, interface in (("api", "Python API"), ("run", "`shunter run`")):
         for key, peer, target in peers:
             yield Figure(f"`/bin/true`, {interface}", RATE, rates[ours], peer, rates[key], target)
-    yield Figure("Redis CPU for each task", "µs", redis_costs)
+    yield Figure("Redis CPU for each task of a burst", "µs", redis_costs)
 
 
 def measure_python(site):
