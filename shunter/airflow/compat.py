@@ -19,6 +19,11 @@ class VersionedExecutor(BaseExecutor):  # type: ignore[misc]
     else:
         supports_callbacks = supports_connection_test = True
 
+        def log_task_event(self, **event: Any) -> None:
+            super().log_task_event(**event)
+            # The scheduler drops each entry as it hands it to SQLAlchemy 2.1, which then finds it empty.
+            self._entries_being_saved = list(self._task_event_logs)
+
     def task_key(self, ti: Any) -> Any:
         return self.get_task_key(ti) if SINCE_3_4 else ti.key
 
